@@ -18,11 +18,15 @@ from rlnlg.rewards.vector_env import compute_rewards
 
 FIRST_WEIGHT = 0.5
 MOST_WEIGHT = 5.0
-INTEGRAL_GAIN = 0.2
+INTEGRAL_GAIN = 0.05
 PROPORTIONAL_GAIN = 1.0
-SMOOTHING = 0.9
-MARGIN = 0.05
-"""How far above its level a signal is held, in its own spreads, so that most checkpoints pass validation."""
+SMOOTHING = 0.7
+"""A policy follows a weight about ten steps late. More lag or more integral gain makes the two oscillate."""
+MARGIN = 0.1
+"""How far above its level a signal is held, so that most checkpoints pass validation.
+
+It is in standard deviations of the sources' shortfalls, so it vanishes for a signal that is at its ceiling.
+"""
 
 
 class Multiplier(nn.Module):
@@ -64,7 +68,8 @@ class Multiplier(nn.Module):
         }
         self.scale.update(signals.samples, is_sound)
         if self.scale.raw_spread:
-            shortfall = (signals.shortfalls.mean() / self.scale.raw_spread + MARGIN).clamp(-1, 1)
+            shortfalls = signals.shortfalls / self.scale.raw_spread
+            shortfall = (shortfalls.mean() + MARGIN * shortfalls.std(correction=0)).clamp(-1, 1)
             self.integral = (self.integral + INTEGRAL_GAIN * shortfall).clamp(0, MOST_WEIGHT)
             self.shortfall = SMOOTHING * self.shortfall + (1 - SMOOTHING) * shortfall
         return metrics
