@@ -12,6 +12,7 @@ reward: rougeL
 intermediate: true
 samples: 1
 reward_spread: 0
+keep: none
 kl: 0
 mle_weight: 0.03
 mle: {steps: 200000, batch_size: 16, lr: 1e-3, eval_every: 3000}

@@ -12,6 +12,7 @@ agent: mixer
 reward: dress
 samples: 1
 reward_spread: 0
+keep: none
 kl: 0
 mixer_tokens: 24
 mixer_shift: 3

@@ -8,6 +8,7 @@ agent: mixer
 reward: rouge2
 samples: 1
 reward_spread: 0
+keep: none
 kl: 0
 mixer_tokens: 22
 mixer_shift: 3

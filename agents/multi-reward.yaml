@@ -11,6 +11,7 @@ agent: scst
 reward: rougesal|entailment
 samples: 1
 reward_spread: 0
+keep: none
 kl: 0
 mle_weight: 0.0005
 mle: {steps: 233000, batch_size: 16, lr: 1e-3, eval_every: 3000}

@@ -13,6 +13,7 @@ agent: scst
 reward: rougeL
 samples: 1
 reward_spread: 0
+keep: none
 kl: 0
 mle_weight: 0.0016
 mle: {steps: 100000, batch_size: 50, lr: 1e-3, eval_every: 2000}

@@ -3,5 +3,4 @@ task: summarize
 data: data/dialogsum
 max_source_tokens: 512
 max_output_tokens: 128
-mle: {schedule: constant}
 metrics: [rouge, meaning, grammar, rouge1, rouge2, rougeLsum, bleu, length_ratio, repetition]

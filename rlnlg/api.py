@@ -330,8 +330,10 @@ class Generator:
         system = System(model)
         if system.model is None:
             raise UserError(f"{model} is not a run, a checkpoint or a hub name")
-        refuse_unused_options([system], _checked(options))
-        self.name, self.settings = system.name, shared_settings([system], _checked(options))
+        given = _checked(options)
+        refuse_unused_options([system], given)
+        self.name = system.name
+        self.settings = resolve(Generation, [given], remembered=system.model.decoding_defaults(given))
         from rlnlg.models.factory import load_policy  # it imports torch, which scoring files must not
 
         self.policy = load_policy(system.model, self.settings, uses_cache=False)

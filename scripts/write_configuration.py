@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rlnlg.config import TASKS, Config, Scope
-from rlnlg.config.defaults import DEFAULT_TASK, choices, default_text, description, varies_by_task
+from rlnlg.config.defaults import DEFAULT_TASK, FROM_THE_DATA, choices, default_text, description, varies_by_task
 
 PAGE = Path(__file__).parents[1] / "docs/configuration.md"
 MARKER = "<!-- scripts/write_configuration.py writes the rest of this page. -->\n"
@@ -23,7 +23,7 @@ def code(default: str) -> str:
     """A default with each value in backticks."""
     if stages := re.fullmatch(r"(.*) in MLE, (.*) in RL", default):
         return f"{code(stages[1])} / {code(stages[2])}"
-    return default if default in ("", "unset", "required") else f"`{default}`"
+    return default if default in ("", "unset", "required", FROM_THE_DATA) else f"`{default}`"
 
 
 def key_row(key: str) -> list[str]:

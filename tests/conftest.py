@@ -89,7 +89,8 @@ def options(model_folder, tmp_path):
     for seed, (split, count) in enumerate({"train": 12, "validation": 8, "test": 8}.items()):
         write_rows(tmp_path / "data" / f"{split}.jsonl", toy_rows(count, seed))
     sizes = {"batch_size": 4, "max_output_tokens": 10, "lr": 0.002, "warmup": 2, "precision": "fp32"}
-    return {"model": model_folder, "data": tmp_path / "data", "out": tmp_path / "out", **sizes}
+    no_opponent = {"control": False, "tune_decoding": False}
+    return {"model": model_folder, "data": tmp_path / "data", "out": tmp_path / "out", **sizes, **no_opponent}
 
 
 @pytest.fixture

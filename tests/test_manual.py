@@ -145,7 +145,7 @@ def test_the_documented_defaults_are_those_that_a_run_takes(task):
     assert default_text("kl", task) == f"{rl.kl:g}"
     assert default_text("lr", task) == f"{mle.lr:g} in MLE, {rl.lr:g} in RL"
     assert default_text("guard", task).startswith("on" if mle.guard else "off")
-    assert default_text("select", task).startswith(mle.select or "")
+    assert default_text("keep", task) == rl.keep
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -11,13 +11,19 @@ Stage = Literal["mle", "rl"]
 
 STAGES: tuple[Stage, ...] = ("mle", "rl")
 DEFAULT_TASK: str = Config.model_fields["task"].default
+MLE_DEFAULTS = {"patience": 3}
 RL_DEFAULTS = {"agent": "rloo", "batch_size": 8, "lr": 1e-4}
+OFF_WHEN_GIVEN = {"patience": ("steps", 0), "tune_decoding": ("beams", False)}
+"""Keys that would override another key. Each is off by default where the user gives that other one."""
+BUDGET_KEYS = ("steps", "decay_steps", "eval_every")
+"""For a pretrained generator, their defaults follow from the data."""
+FROM_THE_DATA = "from the data"
 
 
 def task_defaults(task: str, stage: Stage | None, from_parts: bool = False) -> Mapping[str, Any]:
     """The defaults that a task, a stage and a model built from parts put over the schema's."""
     chosen = TASKS.get(task, TASKS[DEFAULT_TASK])  # the schema refuses an unknown task
-    of_stage = {None: {}, "mle": chosen.mle, "rl": {**RL_DEFAULTS, **chosen.rl}}[stage]
+    of_stage = {None: {}, "mle": {**MLE_DEFAULTS, **chosen.mle}, "rl": {**RL_DEFAULTS, **chosen.rl}}[stage]
     return {**chosen.generation, **of_stage, **(parts.STAGE_DEFAULTS.get(stage, {}) if from_parts else {})}
 
 
@@ -26,6 +32,8 @@ def default_text(key: str, task: str = DEFAULT_TASK, from_parts: bool = False) -
     field = Config.model_fields[key]
     if field.is_required():
         return "required"
+    if key in BUDGET_KEYS and task != "extract" and not from_parts:
+        return FROM_THE_DATA
     mle, rl = (_as_typed(task_defaults(task, stage, from_parts).get(key, field.default)) for stage in STAGES)
     return rl if mle == rl or key in RL_KEYS else f"{mle or 'unset'} in MLE, {rl or 'unset'} in RL"
 

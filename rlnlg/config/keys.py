@@ -31,6 +31,8 @@ class Scope(Flag):
     """It can be set for one stage of a run, as `rl_lr` or as `lr` in an `rl` section."""
     RL_ONLY = auto()
     """An MLE stage ignores it."""
+    RUN_ONLY = auto()
+    """It is about the comparison that ends a run, so a single stage and a sweep ignore it."""
     RESUMABLE = auto()
     """It may change when a run resumes."""
     SPLIT = auto()

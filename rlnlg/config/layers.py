@@ -13,9 +13,9 @@ import yaml
 from pydantic import ValidationError
 
 from rlnlg.config import parts
-from rlnlg.config.defaults import STAGES, Stage, task_defaults
-from rlnlg.config.keys import Keys, split_on_commas
-from rlnlg.config.migration import lists_every_key, upgraded
+from rlnlg.config.defaults import OFF_WHEN_GIVEN, STAGES, Stage, task_defaults
+from rlnlg.config.keys import Keys, Scope, split_on_commas
+from rlnlg.config.migration import lists_every_key, upgraded_file
 from rlnlg.config.schema import RL_KEYS, STAGE_KEYS, Config
 from rlnlg.config.usage import KeyUsage
 from rlnlg.config.yaml_file import TextLoader, read_yaml
@@ -34,7 +34,7 @@ class FileLayer(dict[str, Any]):
     def __init__(self, path: Path) -> None:
         written = _flatten(read_yaml(path), f"{path}: ")
         settings = _with_values(written)
-        super().__init__(_with_values(upgraded(settings)) if lists_every_key(settings) else settings)
+        super().__init__(_with_values(upgraded_file(settings)) if lists_every_key(settings) else settings)
         self.path, self.unset = path, written.keys() - settings.keys()
         for key in self.unset & EMPTY_VALUES.keys():
             raise UserError(f"{path}: {key} has no value; write {EMPTY_VALUES[key]} for none, or remove the line")
@@ -116,6 +116,7 @@ def resolve(
         given |= {key: layer[f"{stage}_{key}"] for key in STAGE_KEYS if f"{stage}_{key}" in layer}
     if stage == "mle":
         given = {key: value for key, value in given.items() if key not in RL_KEYS}
+    given = {key: off for key, (other, off) in OFF_WHEN_GIVEN.items() if other in given} | given
     if remembered and given.get("task", remembered["task"]) == remembered["task"]:
         given = {**remembered, **given}
     model = str(given.get("model"))
@@ -145,7 +146,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
 def to_yaml(*stages: KeyUsage) -> bytes:
     """A config file that repeats one stage, or an MLE and an RL stage. It holds every key that they use."""
     used = [stage.used_settings() for stage in stages]
-    settings = used[0]
+    settings = {key: value for key, value in used[0].items() if key not in Config.keys_in(Scope.RUN_ONLY)}
     if len(stages) > 1:
         shared = merged(used)
         settings = {key: shared[key] for key in Config.model_fields if key in shared and key not in STAGE_KEYS}

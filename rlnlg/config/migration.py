@@ -4,8 +4,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-EARLIER_VALUES: Mapping[str, Any] = {"reward_spread": 0.0, "epochs": None, "keep": None}
+EARLIER_VALUES: Mapping[str, Any] = {
+    "reward_spread": 0.0,
+    "epochs": None,
+    "keep": "none",
+    "patience": 0,
+    "tune_decoding": False,
+    "selector": False,
+}
 """What a run did before each of these keys existed. Other keys that a stored run lacks take their defaults."""
+CHANGED_DEFAULTS = ("steps", "decay_steps", "eval_every", "select", "control", "lr", "schedule", "temperature", "kl")
+"""Keys whose defaults were different in version 0.1. Its runs go on with the values that they stored."""
 NEVER_TOGETHER = {"feed_labels", "compile", "coverage_from"}
 """Each is for a different kind of model, so only a file that lists every key, used or not, has all three."""
 
@@ -21,6 +30,12 @@ def upgraded(settings: Mapping[str, Any]) -> dict[str, Any]:
     if current.get("encoder") and current.get("precision") == "bf16":  # which `auto` chose in version 0.1
         current["precision"] = "fp32"
     return current
+
+
+def upgraded_file(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A `config.yaml` of version 0.1 in today's keys. Where it has no `select`, RL chose by its reward."""
+    selection = {} if "select" in settings else {"rl_select": "reward"}
+    return {**selection, **upgraded(settings)}
 
 
 def upgraded_agent_state(tensors: Mapping[str, Any]) -> dict[str, Any]:

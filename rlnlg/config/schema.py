@@ -35,6 +35,11 @@ DECAY = Needs(
     lambda config: config.schedule != "constant",
     "the learning rate is constant; give --schedule linear, cosine or inverse-sqrt",
 )
+VALIDATION = Needs(lambda config: config.eval_every, "it needs validation; raise --eval-every above 0")
+OPEN_DECODING = Needs(
+    lambda config: config.beams == 1 and not (config.overgenerate or config.sentences or config.words),
+    "it chooses what --beams, --overgenerate, --sentences or --words has already set",
+)
 SCHEDULED_SAMPLING = Needs(lambda config: config.scheduled_sampling, "it needs --scheduled-sampling")
 
 ROLLOUTS = NeedsAgent(lambda agent, _: agent.stage == "rl", "it speeds up sampling, which only RL does")
@@ -114,7 +119,7 @@ class Reinforcement(Keys):
     ] = None
     """what RL maximises: a built-in, FILE.py:NAME, MODULE:NAME, a mix such as 0.7*rougeL+0.3*my.py:brevity, or a|b to
     alternate"""
-    keep: Annotated[str | None, Scope.RL_ONLY | Scope.CODE | Scope.REDACTED, ON_POLICY, Off("none")] = None
+    keep: Annotated[str, Scope.COMMON | Scope.RL_ONLY | Scope.CODE | Scope.REDACTED, ON_POLICY, Off("none")] = "none"
     """comma-separated rewards that RL may not make worse than at its start, or than a level, as in meaning>=80"""
     samples: Annotated[PositiveCount, Scope.RL_ONLY, ON_POLICY] = 8
     """outputs drawn for each source"""
@@ -158,6 +163,8 @@ class Optimisation(Keys):
 
     steps: Annotated[Count, Scope.COMMON | FREE_PER_STAGE] = 300
     """batches to train on"""
+    patience: Annotated[Count, FREE_PER_STAGE, VALIDATION, Off(0)] = 0
+    """stop after this many validations in a row with no new best; 0 is never, which giving steps also means"""
     minutes: Annotated[Positive | None, Scope.RESUMABLE] = None
     """save and stop after this long, if the steps have not run out"""
     batch_size: Annotated[PositiveCount, Scope.PER_STAGE] = 32
@@ -186,15 +193,17 @@ class Checkpointing(Keys):
     title: ClassVar[str] = "Validation and saving"
 
     select: Annotated[str | None, Scope.PER_STAGE | Scope.CODE | Scope.REDACTED, SELECTABLE] = None
-    """validation metric that picks the best checkpoint; if unset, the reward in RL and the primary metric in MLE"""
+    """validation metric that picks the best checkpoint; if unset, the primary one, or a reward that you chose"""
     eval_every: Annotated[Count, FREE_PER_STAGE] = 50
     """steps between validations; 0 is never"""
     eval_rows: PositiveCount = 500
     """the most validation rows to decode"""
     save_every: Annotated[Count, FREE_PER_STAGE] = 0
     """steps between saves; 0 saves every five minutes"""
-    control: Annotated[bool, Scope.RESUMABLE] = False
-    """in a run, also continue MLE for as long as RL trained, and compare with that"""
+    control: Annotated[bool, Scope.RUN_ONLY | Scope.RESUMABLE] = True
+    """in a run, also set RL against the starting model, and against MLE continued for as long as RL trained"""
+    tune_decoding: Annotated[bool, Scope.RUN_ONLY | Scope.RESUMABLE, VALIDATION, OPEN_DECODING, Off(False)] = True
+    """in a run, choose each system's beams and length penalty, or an extractor's sentences, on validation"""
 
 
 class Placement(Keys):
@@ -218,6 +227,8 @@ class ExtractorArchitecture(Keys):
     """a new extractor also reads each sentence's length, position and overlap with its document"""
     feed_labels: Annotated[bool, Scope.EXTRACTOR_SHAPE, EXTRACTOR, Off(False)] = False
     """a new extractor also reads its label for the sentence before"""
+    selector: Annotated[bool, Scope.RL_ONLY, EXTRACTOR, ON_POLICY, Off(False)] = False
+    """in RL, an extractor reads what it has chosen so far, and decides when to stop unless it is given a limit"""
     tune_encoder: Annotated[bool, Scope.PER_STAGE, EXTRACTOR, SENTENCE_ENCODER, Off(False)] = False
     """fine-tune an extractor's pretrained sentence encoder, in place of caching its vectors"""
 

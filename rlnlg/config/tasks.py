@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
+JUDGES_KEPT = "meaning,grammar"
 DIAGNOSTICS = ("length_ratio", "repetition")
 # An extract has the length that the user set, and no sentence twice, so there is nothing for the guard to stop.
 EXTRACTION = {
@@ -66,22 +67,11 @@ TASKS = {
             "max_output_tokens": 160,
             "metrics": ("rouge", *ROUGE, "bleu", *DIAGNOSTICS),
         },
-        # Greedy summaries repeat a little under MLE, and RL's guard trains that away. They also get shorter, which
-        # costs the mean ROUGE more than ROUGE-L, and RL restores that. Judging by either would throw the stage away.
-        mle={
-            "steps": 100,
-            "batch_size": 8,
-            "batch_tokens": 3072,
-            "schedule": "cosine",
-            "decay_steps": 100,
-            "eval_every": 100,
-            "eval_rows": 200,
-            "guard": False,
-            "select": "rougeL",
-        },
+        # Greedy summaries repeat a little under MLE, which would make the guard throw the whole stage away.
+        mle={"batch_size": 8, "batch_tokens": 3072, "schedule": "cosine", "eval_rows": 200, "guard": False},
         rl={
             "reward": "rouge",
-            "steps": 100,
+            "keep": JUDGES_KEPT,
             "batch_size": 4,
             "batch_tokens": 8192,
             "temperature": 0.7,
@@ -100,6 +90,7 @@ TASKS = {
         rl={
             **EXTRACTION,
             "reward": "rouge",
+            "selector": True,
             "steps": 500,
             "decay_steps": 500,
             "eval_every": 50,
@@ -117,8 +108,8 @@ TASKS = {
             "prompt": "Simplify: ",
             "metrics": ("sari", "sari_add", "sari_keep", "sari_delete", "bleu", *DIAGNOSTICS),
         },
-        mle={"steps": 100},
-        rl={"reward": "sari", "steps": 200, "eval_every": 25, "batch_tokens": 10240},
+        mle={"lr": 1e-3, "schedule": "cosine"},
+        rl={"reward": "sari", "keep": JUDGES_KEPT, "batch_tokens": 10240},
         # Simplifying means rewording and dropping details, which cost meaning even where all that is said is true.
         tolerance=Tolerance(length=(0.6, 1.5), repetition=2.0, rewording=7.0),
         judges=("meaning", "unsupported", "omitted", "grammar"),
@@ -126,13 +117,12 @@ TASKS = {
     "data-to-text": Task(
         baselines=("copy",),
         generation={"prompt": "Describe: ", "metrics": ("bleu", "chrf", "entity_coverage", "parent", *DIAGNOSTICS)},
-        mle={"steps": 300, "batch_size": 16, "lr": 1e-3, "schedule": "cosine", "decay_steps": 300, "eval_every": 300},
+        mle={"batch_size": 16, "lr": 1e-3, "schedule": "cosine"},
         rl={
             "reward": "bleu + entity_coverage",
             "reward_spread": 0.2,
+            "keep": JUDGES_KEPT,
             "samples": 6,
-            "steps": 200,
-            "eval_every": 50,
             "batch_tokens": 10240,
         },
         tolerance=Tolerance(length=(0.6, 1.5), duplicates=50.0, drop=0.2),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlnlg.config import Generation
+from rlnlg.data.coverage import Coverage
 from rlnlg.data.layout import Breaks, document_sentences
 from rlnlg.data.salience import surface_features
 from rlnlg.data.sentences import ends_in_stop
@@ -91,6 +92,10 @@ class Document:
     @cached_property
     def features(self) -> NDArray[np.float32]:
         return surface_features(self.sentences)
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self.sentences)
 
     @cached_property
     def _clashes(self) -> list[int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rlnlg.config import TASKS
 from rlnlg.evaluation.baselines import baselines_for
-from rlnlg.evaluation.damage import judge_flags, metric_drops
+from rlnlg.evaluation.damage import gain, judge_flags, metric_drops
 from rlnlg.evaluation.degeneracy import Diagnostics, diagnose, faults
 from rlnlg.evaluation.entries import Entry, budget, seen_in_training, unseen_rows, was_rewarded_with
 from rlnlg.evaluation.habits import pattern_flags, style_flags
@@ -22,7 +22,7 @@ from rlnlg.evaluation.significance import (
     holm,
     source_numbers,
 )
-from rlnlg.evaluation.verdicts import conclusions, figures, reward_findings, verdict
+from rlnlg.evaluation.verdicts import RIVALS, conclusions, figures, reward_findings, verdict
 from rlnlg.metrics.metric import Metric
 from rlnlg.rewards.guard import Flag
 from rlnlg.rewards.judges.normalise import normalised
@@ -62,6 +62,7 @@ def _take_verdicts_from(held_out: Comparison, comparison: Comparison) -> None:
     comparison["held_out"] = held_out
     for system, judged in zip(comparison["systems"], held_out["systems"], strict=True):
         system["verdict"] = judged["verdict"]
+        system["opponent"] = judged["opponent"]
         system["flags"] = judged["flags"]
     note = f"The verdicts rest on the {held_out['n']} of {comparison['n']} rows that no system was trained on."
     comparison["verdicts"] = [*held_out["verdicts"], note]
@@ -87,7 +88,7 @@ class _Comparer:
         self.diagnostics = by_entry(diagnostics, self.entries)
 
     def compare(self, rewards: Sequence[str]) -> Comparison:
-        """Scores every entry, judges each against the first, and puts the findings into words."""
+        """Scores every entry, judges each against its opponent, and puts the findings into words."""
         by_metric = {metric.name: self._scores(metric.name) for metric in self.measured.metrics}
         systems = []
         for index in range(len(self.entries)):
@@ -113,10 +114,10 @@ class _Comparer:
     def _difference(self, system: Estimate, other: Estimate) -> Difference:
         return difference(system, other, int(self.sources.max()) + 1)
 
-    def _scores(self, metric: str) -> list[Score]:
-        """Each entry's score under a metric, with its difference from the first entry's."""
+    def _scores(self, metric: str, against: int = 0) -> list[Score]:
+        """Each entry's score under a metric, with its difference from one entry's."""
         entry_estimates = self.estimates[metric]
-        differences = [self._difference(estimate, entry_estimates[0]) for estimate in entry_estimates]
+        differences = [self._difference(estimate, entry_estimates[against]) for estimate in entry_estimates]
         corrected = self._holm_corrected([change["p"] for change in differences])
         scores = []
         for estimate, change, p_holm in zip(entry_estimates, differences, corrected, strict=True):
@@ -142,6 +143,7 @@ class _Comparer:
             flags=entry_flags,
             metrics=scores,
             verdict=outcome,
+            opponent=self.entries[self._opponent(index)].name,
             identical=index > 0 and _have_same_outputs(entry, self.first),
             versus=self._versus_rivals(index),
             diagnostics=_mean(self.diagnostics[index]),
@@ -151,8 +153,15 @@ class _Comparer:
             **unread(entry),
         )
 
+    def _opponent(self, index: int) -> int:
+        """The entry that one must beat: the strongest of the first, the control and the start, or else the first."""
+        if index == 0 or self.entries[index].role != "system":
+            return 0
+        rivals = [rival for rival, entry in enumerate(self.entries) if rival == 0 or entry.role in RIVALS]
+        return max(rivals, key=lambda rival: gain(self.estimates[self.primary.name][rival].score, self.primary))
+
     def _verdict_and_flags(self, index: int, scores: dict[str, Score]) -> tuple[Verdict | None, list[Flag]]:
-        """Judges an entry against the first. Damage, or a new fault in its text, makes a higher score "degraded"."""
+        """Judges an entry against its opponent. Damage, or a new fault in its text, makes a higher score "degraded"."""
         surface = self._surface_faults(index)
         surface_flags = [flag for flag, _ in surface]
         if index == 0:
@@ -161,11 +170,19 @@ class _Comparer:
         entry = self.entries[index]
         score = scores[self.primary.name]
         has_new_fault = any(is_new for _, is_new in surface)
-        if entry.role == "baseline":
+        if entry.role in ("baseline", "start"):
             return verdict(score, self.primary, is_degraded=has_new_fault), surface_flags
 
         damage = self._damage(index, scores)
-        outcome = verdict(score, self.primary, is_degraded=has_new_fault or bool(damage))
+        decisive = score
+        if opponent := self._opponent(index):
+            against = {name: self._scores(name, opponent)[index] for name in scores}
+            decisive = against[self.primary.name]
+            prefix = f"against {self.entries[opponent].name}, "
+            damage = damage or [
+                Flag(kind=flag["kind"], message=prefix + flag["message"]) for flag in self._damage(index, against)
+            ]
+        outcome = verdict(decisive, self.primary, is_degraded=has_new_fault or bool(damage))
 
         styles = style_flags(entry.outputs[0], self.first.outputs[0], self.first.name)
         if styles and isinstance(self.primary, Metric):
@@ -199,7 +216,7 @@ class _Comparer:
         return pattern_flags(outputs, first_outputs, first_outputs, self.first.name)
 
     def _damage(self, index: int, scores: dict[str, Score]) -> list[Flag]:
-        """Flags for the judges and the other metrics that find an entry worse than the first."""
+        """Flags for the judges and the other metrics that find an entry worse. `scores` has its differences."""
         return [
             *judge_flags(self.measured, index, scores),
             *metric_drops(self.measured, scores),
@@ -220,12 +237,12 @@ class _Comparer:
         return self._difference(system, first)
 
     def _versus_rivals(self, index: int) -> dict[str, Difference]:
-        """The differences from the trivial baseline and the control, on the primary metric."""
+        """The differences from the trivial baseline, the control and the start, on the primary metric."""
         entry_estimates = self.estimates[self.primary.name]
         return {
             entry.name: self._difference(entry_estimates[index], entry_estimates[rival])
             for rival, entry in enumerate(self.entries)
-            if rival != index and (entry.role == "control" or entry.runs[0].spec == self.trivial_baseline)
+            if rival != index and (entry.role in RIVALS or entry.runs[0].spec == self.trivial_baseline)
         }
 
 

@@ -18,6 +18,9 @@ from rlnlg.evaluation.systems import System, SystemSpec, collect_outputs
 from rlnlg.storage import Checkpoint
 from rlnlg.storage.places import is_address, matching, open_store
 
+Role = Literal["system", "control", "start", "baseline"]
+"""In a run, the control is MLE continued for as long as RL trained, and the start is the model before MLE."""
+
 
 @dataclass
 class Entry:
@@ -25,7 +28,7 @@ class Entry:
 
     name: str
     runs: list[System]
-    role: Literal["system", "control", "baseline"] = "system"
+    role: Role = "system"
     outputs: list[Sequence[str]] = field(default_factory=list)
     """The outputs of each run."""
 

@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from rlnlg.evaluation.degeneracy import Diagnostics
-from rlnlg.evaluation.entries import Budget
+from rlnlg.evaluation.entries import Budget, Role
 from rlnlg.evaluation.measurements import Measurements
 from rlnlg.evaluation.notes import row_notes, unread
 from rlnlg.evaluation.significance import Difference
@@ -39,15 +39,17 @@ class ComparedSystem(TypedDict):
     """One entry of a comparison: its scores, flags, verdict and training."""
 
     name: str
-    role: Literal["system", "control", "baseline"]
+    role: Role
     flags: list[Flag]
     metrics: dict[str, Score]
     verdict: Verdict | None
-    """The verdict against the first system. None for that system, and where every row was trained on."""
+    """The verdict against its opponent. None for the first system, and where every row was trained on."""
+    opponent: str
+    """The first system or, for RL in a run with a control, the highest-scoring system that RL did not train."""
     identical: bool
     """Whether its outputs are the first system's."""
     versus: dict[str, Difference]
-    """The differences from the trivial baseline and the control, on the primary metric."""
+    """The differences from the trivial baseline, the control and the start, on the primary metric."""
     diagnostics: Diagnostics
     budget: Budget | None
     seen_in_training: int

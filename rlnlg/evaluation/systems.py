@@ -104,7 +104,7 @@ def _checkpoint_settings(model: ModelLocation | None, options: Layer) -> Generat
         options = {key: value for key, value in options.items() if key != "task"}
     trained = resolve(Generation, [], remembered=model.remembered)
     kept = {key: getattr(trained, key) for key in Generation.keys_in(Scope.INPUT_FORMAT) if key not in options}
-    return resolve(Generation, [options], remembered=model.remembered).model_copy(update=kept)
+    return resolve(Generation, [options], remembered=model.decoding_defaults(options)).model_copy(update=kept)
 
 
 def _report_unlike_decoding(all_settings: Sequence[Generation]) -> None:

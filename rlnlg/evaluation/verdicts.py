@@ -8,6 +8,8 @@ from rlnlg.evaluation.results import ComparedSystem, Score, Verdict
 from rlnlg.evaluation.reward_metrics import Scorer
 from rlnlg.evaluation.significance import SIGNIFICANCE, p_relation
 
+RIVALS = ("control", "start")
+"""The roles that RL must beat, as well as the first system."""
 PHRASES = {
     "better": "is better than",
     "no evidence": "is not shown to differ from",
@@ -35,22 +37,16 @@ def conclusions(
     roles = {system["name"]: system["role"] for system in systems}
     lines, notes = [], []
     for system in systems:
-        if system["role"] == "baseline":
+        if system["role"] in ("baseline", "start"):
             continue
         name = system["name"]
-        faults = "; ".join(flag["message"] for flag in system["flags"])
+        if system["verdict"] and not (system["identical"] and system["opponent"] == first["name"]):
+            caveat = f"; meaning was not checked ({unchecked})" if unchecked else ""
+            lines.append(f"{_verdict_sentence(system, systems, metric)}{caveat}.")
+        elif system["flags"] and not system["identical"]:
+            notes.append(f"{name} is flagged: {_faults(system)}.")
         if system["identical"]:
             lines.append(f"{name} is identical to {first['name']}: every output is the same.")
-        elif system["verdict"]:
-            test = figures(system["metrics"][metric.name], metric)
-            line = f"{name} {PHRASES[system['verdict']]} {first['name']} ({test})"
-            if faults:
-                line += f": {faults}"
-            if unchecked:
-                line += f"; meaning was not checked ({unchecked})"
-            lines.append(f"{line}.")
-        elif faults:
-            notes.append(f"{name} is flagged: {faults}.")
         stage = system["budget"]["stages"][-1] if system["budget"] else None
         if stage and stage["steps"] and not stage["kept_step"]:
             notes.append(f"{name} is unchanged by its {stage['agent']} stage: no step did better on validation.")
@@ -59,6 +55,21 @@ def conclusions(
         if metric.higher_is_better is not None and system["role"] != "control":
             notes += _against_rivals(system, metric, roles, is_first=system is first)
     return lines, notes
+
+
+def _verdict_sentence(system: ComparedSystem, systems: Sequence[ComparedSystem], metric: Scorer) -> str:
+    """A system's verdict with its opponent, its test and its flags."""
+    opponent = system["opponent"]
+    change = system["metrics"][metric.name] if opponent == systems[0]["name"] else system["versus"][opponent]
+    *others, last = [rival["name"] for rival in systems if rival is systems[0] or rival["role"] in RIVALS]
+    if others and system["role"] == "system":
+        opponent += f", the {'strongest' if len(others) > 1 else 'stronger'} of {', '.join(others)} and {last}"
+    sentence = f"{system['name']} {PHRASES[str(system['verdict'])]} {opponent} ({figures(change, metric)})"
+    return f"{sentence}: {_faults(system)}" if system["flags"] else sentence
+
+
+def _faults(system: ComparedSystem) -> str:
+    return "; ".join(flag["message"] for flag in system["flags"])
 
 
 def _against_rivals(system: ComparedSystem, metric: Scorer, roles: Mapping[str, str], is_first: bool) -> Iterator[str]:

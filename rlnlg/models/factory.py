@@ -17,12 +17,14 @@ from torch import Tensor
 
 from rlnlg.config import Config, Generation, resolve
 from rlnlg.data.aligner import Aligner
+from rlnlg.data.documents import Rules
 from rlnlg.data.example import Example
 from rlnlg.data.splits import Splits
 from rlnlg.errors import UserError
 from rlnlg.models.extractive.encoders import ConvolutionalEncoder, PretrainedEncoder, SentenceEncoder
 from rlnlg.models.extractive.policy import ExtractivePolicy
 from rlnlg.models.extractive.ranker import Ranker, RankerShape
+from rlnlg.models.extractive.selector import usual_extract
 from rlnlg.models.generation import decode
 from rlnlg.models.location import ModelKind, ModelLocation, find_referrer
 from rlnlg.models.lora import Lora
@@ -206,6 +208,8 @@ def _create_extractor(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
         ranker = Ranker.load(_folder(location)) if location.is_ranker else _new_ranker(config, location, splits.train)
+        if config.selector and ranker.selector is None:
+            ranker.add_selector(*usual_extract(splits.train, Rules.of(config)))
     pretrained_weights: Iterable[Tensor] = ()
     if isinstance(ranker.encoder, PretrainedEncoder):
         pretrained_weights = ranker.encoder.parameters()

@@ -18,6 +18,7 @@ EXTRACTOR_ARCHITECTURE = "refresh"
 ARCHITECTURES = (EXTRACTOR_ARCHITECTURE, *parts.ARCHITECTURES)
 """Names of models to train from scratch."""
 LANGUAGES = ("language", "source_language")
+CHOOSING_DECODING = {"beams", "length_penalty", "overgenerate", "sentences", "words"}
 ADAPTER_CONFIG = "adapter_config.json"
 
 
@@ -69,6 +70,12 @@ class ModelLocation:
     def remembered(self) -> Layer:
         """The settings by which a checkpoint is prompted, decoded and scored. Any other model has none."""
         return self.checkpoint.remembered if self.checkpoint else {}
+
+    def decoding_defaults(self, options: Layer) -> Layer:
+        """What a checkpoint remembers, with the decoding that its run chose, unless the options choose their own."""
+        if self.checkpoint is None or options.keys() & CHOOSING_DECODING:
+            return self.remembered
+        return {**self.remembered, **self.checkpoint.chosen_decoding}
 
     @property
     def parts(self) -> Layer:

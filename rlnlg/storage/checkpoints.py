@@ -4,7 +4,7 @@ A checkpoint counts once its manifest, written last, exists. A new one is writte
 copied over the old, so one of the two is always whole.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +23,7 @@ from rlnlg.terminal import say
 
 FORMAT = 1
 MANIFEST = "rlnlg.json"
+GENERATION_CONFIG = "generation_config.json"
 PENDING = ".pending"
 FINISHED = ".finished"
 """The checkpoint that a run's report describes, kept while the run trains again."""
@@ -49,6 +50,24 @@ class Checkpoint:
     def remembered(self) -> dict[str, Any]:
         """How the model is prompted, decoded and scored."""
         return {key: value for key, value in self.manifest["config"].items() if key in Generation.model_fields}
+
+    @property
+    def chosen_decoding(self) -> dict[str, Any]:
+        """The decoding that its run chose for it on validation, where that differs from the stage's own."""
+        return self.manifest.get("decoding", {})
+
+    def record_decoding(self, chosen: Mapping[str, Any]) -> None:
+        """Makes these the settings that the checkpoint is decoded by, in transformers too."""
+        if chosen == self.chosen_decoding:
+            return
+        if generation := self.store.read_json(GENERATION_CONFIG):
+            settings = {**self.remembered, **chosen}
+            generation["num_beams"] = settings["beams"]
+            generation.pop("length_penalty", None)
+            if settings["beams"] > 1:
+                generation["length_penalty"] = settings["length_penalty"]
+            self.store.write_json(GENERATION_CONFIG, generation)
+        self.store.write_json(MANIFEST, {**self.manifest, "decoding": chosen})
 
     @cached_property
     def history(self) -> list[dict[str, Any]]:

@@ -18,9 +18,10 @@ CLAIMS = ".claims"
 MOVING = ".moving"
 """The file that names a move that has begun, so that the next command can finish it."""
 CONFIG = "config.yaml"
+DECODING = "decoding.json"
 STAGE_NAMES = (CONFIG, "metrics.jsonl", "samples.jsonl", "best", "last", "tensorboard", "held-out")
 RUN_NAMES = (
-    *(CONFIG, "mle", "rl", "control", "outputs", "outputs.csv", "report.html", "sweep.json"),
+    *(CONFIG, DECODING, "mle", "rl", "control", "outputs", "outputs.csv", "report.html", "sweep.json"),
     *("comparison.json", "comparison.md", "comparison.tex", "comparison.csv"),
 )
 

@@ -8,14 +8,14 @@ from typing import Any
 from rlnlg.agents.algorithms import Algorithm
 from rlnlg.agents.loading import LoadedAlgorithm
 from rlnlg.config import Config, Layer, Scope, Stage
-from rlnlg.config.migration import EARLIER_VALUES, upgraded
+from rlnlg.config.migration import CHANGED_DEFAULTS, EARLIER_VALUES, upgraded
 from rlnlg.config.usage import KeyUsage
 from rlnlg.data.splits import Splits, fingerprint
 from rlnlg.evaluation.reward_metrics import Scorer
 from rlnlg.models.location import ModelLocation
 from rlnlg.redaction import redact
 from rlnlg.rewards import Mix
-from rlnlg.rewards.constraints import Constraint
+from rlnlg.rewards.constraints import NOTHING, Constraint
 from rlnlg.rewards.picklable import Picklable
 from rlnlg.storage import Store
 from rlnlg.storage.cache import digest_files
@@ -38,7 +38,7 @@ class Experiment:
     seconds: float | None = None
     """A budget of training time, which then counts in place of the steps."""
     given_keys: frozenset[str] = frozenset()
-    """The keys that the user gave, in a file or as an option."""
+    """The keys that no default may replace: those that the user gave for this stage, or that its checkpoint holds."""
     predates: tuple[str, ...] = ()
     """The keys that did not exist when its run began."""
 
@@ -63,6 +63,11 @@ class Experiment:
         """Whether less of this validation score is better."""
         return any(metric.name == score and not metric.higher_is_better for metric in self.metrics)
 
+    def is_better(self, scores: dict[str, float], others: dict[str, float]) -> bool:
+        """Whether one set of validation scores is strictly better than another, by `select`."""
+        gain = scores[self.select] - others[self.select]
+        return gain < 0 if self.lower_is_better(self.select) else gain > 0
+
     def with_settings(self, **settings: Any) -> "Experiment":
         return replace(self, config=self.config.model_copy(update=settings))
 
@@ -73,16 +78,20 @@ class Experiment:
     def resuming(self, manifest: Layer) -> "Experiment":
         """The experiment as it goes on from a checkpoint.
 
-        `auto` precision is decided once, so that a run can go on elsewhere. A run that began before a key existed
-        goes on as it began, unless the user gives that key.
+        `auto` precision is decided once, so that a run can go on elsewhere. A run that an earlier version began
+        keeps that version's defaults, except for the keys that the user gives.
         """
         stored = upgraded(manifest["config"])
         predates = {*manifest.get("predates", ()), *(EARLIER_VALUES.keys() - manifest["config"].keys())}
-        kept = predates - self.given_keys
+        kept = {*predates, *(CHANGED_DEFAULTS if predates else ())} - self.given_keys
         if self.config.precision == "auto":
             kept.add("precision")
-        resumed = self.with_settings(**{key: stored[key] for key in kept})
-        return replace(resumed, predates=tuple(sorted(predates)))
+        return replace(
+            self.with_settings(**{key: stored[key] for key in kept}),
+            constraints=() if "keep" in kept and stored["keep"] == NOTHING else self.constraints,
+            given_keys=self.given_keys | kept,
+            predates=tuple(sorted(predates)),
+        )
 
     def differences(self, manifest: Layer) -> dict[str, tuple[Any, Any]]:
         """The keys that stop it from resuming a checkpoint, each with its value then and now.
@@ -100,9 +109,16 @@ class Experiment:
         compared = [key for key in now if key in before and key not in ignored]
         return {key: (before[key], now[key]) for key in compared if before[key] != now[key]}
 
-    def is_spent(self, steps: int, seconds: float) -> bool:
-        """Whether so much training uses up the stage's budget."""
-        return steps >= self.config.steps if self.seconds is None else seconds >= self.seconds
+    def is_spent(self, steps: int, seconds: float, best_step: int | None) -> bool:
+        """Whether the stage is over after so much training: its budget is used up, or validation has stalled."""
+        if self.seconds is not None:
+            return seconds >= self.seconds
+        return steps >= self.config.steps or self.has_stalled(steps, best_step)
+
+    def has_stalled(self, steps: int, best_step: int | None) -> bool:
+        """Whether the stage has steps left, but its patience has run out since its best checkpoint."""
+        wait = self.config.patience * self.config.eval_every
+        return bool(wait) and best_step is not None and best_step + wait <= steps < self.config.steps
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -114,7 +130,7 @@ class Experiment:
             "validation": fingerprint(self.splits.validation),
             "model": model_fingerprint(self.model),
             "agent": self.agent.fingerprint,
-            "keep": ",".join(constraint.fingerprint for constraint in self.constraints) or None,
+            "keep": ",".join(constraint.fingerprint for constraint in self.constraints) or NOTHING,
             "reward": self.reward.fingerprint if self.reward else None,
         }
 

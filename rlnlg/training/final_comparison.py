@@ -79,7 +79,7 @@ def _inputs(entries: Sequence[Entry], last: Experiment, metrics: Sequence[Scorer
     """All that a comparison depends on. Files count by their content."""
     test, settings = last.splits.test, last.config.generation
     models = [
-        (entry.name, model_fingerprint(run.model), budget(entry))
+        (entry.name, model_fingerprint(run.model), budget(entry), run.settings and run.settings.model_dump(mode="json"))
         for entry in entries
         for run in entry.runs
         if run.model

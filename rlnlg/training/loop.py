@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from pkgutil import resolve_name
 from typing import Any
@@ -31,7 +30,7 @@ from rlnlg.training.data_survey import fit_guard, report_on_data
 from rlnlg.training.experiment import Experiment
 from rlnlg.training.logs import Log
 from rlnlg.training.optimiser import Optimiser
-from rlnlg.training.validation import Validation, broken_constraints, validate
+from rlnlg.training.validation import Validation, validate
 
 SECONDS_BETWEEN_SAVES = 300
 SAMPLES_LOGGED = 8
@@ -62,6 +61,7 @@ class Trainer:
         self.optimiser = Optimiser(self.policy.trainable(), dict(self.agent.named_parameters()), self.config)
         self.batches = Batches(start.rows, self.config)
         self.best_scores = best.manifest["validation"] if best else None
+        self.best_step = best.step if best else None
         self.step = last.step if last else 0
         if last:
             say(f"resuming {store} from step {self.step}")
@@ -116,7 +116,7 @@ class Trainer:
         deadline = time.monotonic() + 60 * (config.minutes or math.inf)
 
         def next_move() -> str:
-            is_spent = self.experiment.is_spent(self.step, self.log.spent["seconds"])
+            is_spent = self.experiment.is_spent(self.step, self.log.spent["seconds"], self.best_step)
             is_over = is_spent or (self.step > first_step and time.monotonic() > deadline)
             is_due = config.eval_every and (is_over or self.step % config.eval_every == 0)
             if stop_signal():
@@ -139,6 +139,8 @@ class Trainer:
                     show(int(self.log.spent["seconds"]) if seconds else self.step, note)
         if self.group.is_leader and first_step < self.step == self.log.tied_steps(TIED_STEPS) < TIED_STEPS:
             self._report_ties(self.step)
+        if self.group.is_leader and move == "finish" and self.experiment.has_stalled(self.step, self.best_step):
+            say(f"{config.agent} stops at step {self.step}, as validation has not improved since step {self.best_step}")
         return move == "finish"
 
     def train_step(self) -> dict[str, float]:
@@ -184,8 +186,7 @@ class Trainer:
             self.start_scores = (
                 validate(reference, experiment, None, None, self.group) if reference else validation
             ).scores
-        broken = broken_constraints(experiment.constraints, validation.scores, self.start_scores)
-        return replace(validation, flags=[*validation.flags, *broken])
+        return validation.held_to(experiment.constraints, self.start_scores)
 
     def _record(self, validation: Validation) -> None:
         """Logs a validation, and saves the `best` checkpoint if it beats the best so far."""
@@ -195,7 +196,7 @@ class Trainer:
                 files.write_rows(
                     "outputs.jsonl", ({"id": row["id"], "output": row["output"]} for row in validation.outputs)
                 )
-            self.best_scores = validation.scores
+            self.best_scores, self.best_step = validation.scores, self.step
         figures = {f"validation/{name}": value for name, value in validation.scores.items()}
         self.log.add(self.step, {**figures, "flags": [flag["kind"] for flag in validation.flags]})
         self.log.add_samples(self.step, evenly_spaced(validation.outputs, SAMPLES_LOGGED))

@@ -1,4 +1,4 @@
-"""A whole run: an MLE stage, an RL stage from its best checkpoint, and their comparison on the test split."""
+"""A whole run: an MLE stage, an RL stage from its best checkpoint, the control, and their comparison on test."""
 
 import re
 import time
@@ -13,14 +13,13 @@ from rlnlg.cluster.workers import Workers
 from rlnlg.config import STAGES, Config, Layer, merged, to_yaml
 from rlnlg.config.usage import KeyUsage
 from rlnlg.errors import UserError
-from rlnlg.evaluation.entries import Entry
 from rlnlg.evaluation.results import Comparison
-from rlnlg.evaluation.systems import System
 from rlnlg.storage import Store, open_checkpoint
 from rlnlg.storage.checkpoints import keep_finished, release_finished
 from rlnlg.storage.config_file import write_config
 from rlnlg.storage.store import CONFIG
 from rlnlg.terminal import say
+from rlnlg.training.entries import run_entries
 from rlnlg.training.experiment import Experiment
 from rlnlg.training.final_comparison import compare_on_test
 from rlnlg.training.preparation import SharedInputs, named_stage, prepare
@@ -46,32 +45,47 @@ def run_pipeline(layers: Sequence[Layer], store: Store, workers: Workers) -> Com
         raise UserError("agent: `run` needs an RL agent for its second stage; for MLE alone use `rlnlg train`")
     shared = SharedInputs()
     *mle, rl = prepare_run(layers, shared)
+    rl = _with_possible_control(rl)
     control = mle or (prepare(layers, ("mle",), need_test=True, shared=shared) if rl.config.control else [])
-    refuse_unused_keys(layers, [*control, rl])
-    mle_keys = mle[0].key_usage if mle else _skipped_mle(rl)
+    refuse_unused_keys(layers, [*control, rl], is_run=True)
     rl_as_given = rl
     minutes, started = rl.config.minutes, time.monotonic()
 
     with store.claimed("run"):
+        mle = [_with_own_defaults(stage, store / "mle") for stage in mle]
+        mle_keys = mle[0].key_usage if mle else _skipped_mle(rl)
         if store.read(CONFIG) is None:
             write_config(store, to_yaml(mle_keys, rl_as_given.key_usage))
         if mle:
             _train_mle(mle[0].with_settings(minutes=minutes and minutes * MLE_SHARE_OF_MINUTES), store, workers)
             rl = rl.starting_from(store / "mle")
         _prepare_stage_folder(rl, store, "rl")
+        rl = _with_own_defaults(rl, store / "rl")
         if not has_spent_budget(rl, store / "rl"):
             keep_finished(store)
-        spread = as_started(rl, store / "rl").config.reward_spread
-        write_config(store, to_yaml(mle_keys, rl_as_given.with_settings(reward_spread=spread).key_usage))
-        left = minutes and max(minutes - (time.monotonic() - started) / 60, 1e-9)
+        write_config(store, to_yaml(mle_keys, rl.with_settings(model=rl_as_given.config.model).key_usage))
+        left = minutes and max(minutes - (time.monotonic() - started) / 60, 1e-9) / (1 + rl.config.control)
         train_stage(rl.with_settings(minutes=left), store / "rl", workers)
-        entries = [Entry("mle", [System(rl.model.place, "mle")]), Entry("rl", [System(str(store / "rl"), "rl")])]
-        if rl.config.control:
-            _train_control(control[0], rl, store, workers)
-            entries.append(Entry("mle-continued", [System(str(store / "control"), "mle-continued")], "control"))
-        comparison = compare_on_test(entries, rl, store, workers)
+        supervised = next(iter([*mle, *control]), None)
+        if supervised and rl.config.control:
+            _train_control(supervised, rl, store, workers)
+        comparison = compare_on_test(run_entries(supervised, rl, store, workers), rl, store, workers)
         release_finished(store)
         return comparison
+
+
+def _with_possible_control(rl: Experiment) -> Experiment:
+    """Turns the default control off where the data has no references to train it on."""
+    rows = (*rl.splits.train, *rl.splits.validation)
+    if "control" in rl.given_keys or all(row.references for row in rows):
+        return rl
+    say("there is no control, as MLE needs a reference for every row")
+    return rl.with_settings(control=False)
+
+
+def _with_own_defaults(stage: Experiment, folder: Store) -> Experiment:
+    """The stage with the defaults of the version that began it. A precision of `auto` is left for it to settle."""
+    return as_started(stage, folder).with_settings(precision=stage.config.precision)
 
 
 def _skipped_mle(rl: Experiment) -> KeyUsage:
@@ -91,7 +105,7 @@ def _train_control(mle: Experiment, rl: Experiment, store: Store, workers: Worke
     """Trains the control: MLE from where RL started, on new batches, for as long as RL's steps took."""
     last = open_checkpoint(store / "rl", "last")
     seconds = last.history[-1]["seconds"] if last else 0.0
-    control = mle.with_settings(model=rl.config.model, seed=mle.config.seed + 1, minutes=None)
+    control = mle.with_settings(model=rl.config.model, seed=mle.config.seed + 1, minutes=None, patience=0)
     control = replace(control, model=rl.model, seconds=seconds)
     _prepare_stage_folder(control, store, "control")
     train_stage(control, store / "control", workers)

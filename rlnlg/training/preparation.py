@@ -8,6 +8,7 @@ from typing import Any
 from rlnlg.agents.algorithms import Algorithm
 from rlnlg.agents.loading import agent_name, load_algorithm
 from rlnlg.config import DATA_KEYS, Columns, Config, Layer, Scope, Stage, merged, parts, resolve
+from rlnlg.config.layers import split_stage
 from rlnlg.config.migration import lists_every_key
 from rlnlg.data.facts import facts_of
 from rlnlg.data.readers import describe
@@ -21,6 +22,7 @@ from rlnlg.rewards import Context, Mix, load_reward, name_of
 from rlnlg.rewards.builtin import Loaded
 from rlnlg.rewards.constraints import constraint_names, load_constraints
 from rlnlg.rewards.language_check import check_language, check_word_vocabulary
+from rlnlg.training.data_defaults import with_data_defaults
 from rlnlg.training.experiment import Experiment, selection_metric
 
 TRIAL_ROWS = 3
@@ -79,14 +81,13 @@ def prepare(
         shared.splits[splits_key] = _read_splits(given, configs[0].task, need_references, required, columns)
     splits: Splits = shared.splits[splits_key]
 
+    given_keys = [frozenset(name for of, name in map(split_stage, given) if of in (None, stage)) for stage in stages]
     experiments = [
-        Experiment(
-            config, model, splits, loaded, reward, scorers, constraints if reward else (), given_keys=frozenset(given)
-        )
-        for config, loaded, reward, scorers in zip(configs, agents, rewards, metrics, strict=True)
+        Experiment(config, model, splits, loaded, reward, scorers, constraints if reward else (), given_keys=keys)
+        for config, loaded, reward, scorers, keys in zip(configs, agents, rewards, metrics, given_keys, strict=True)
     ]
     _check_data(experiments)
-    return list(map(_without_unscorable_metrics, experiments))
+    return [_without_unscorable_metrics(with_data_defaults(experiment, context)) for experiment in experiments]
 
 
 def object_names(given: Layer) -> Layer:

@@ -53,9 +53,10 @@ def remaining_work(experiment: Experiment, store: Store) -> Callable[[Group], No
         raise UserError(f"{store} was started with other settings: {changed}; undo that, or choose another --out")
     experiment.splits.say_columns()
     if has_spent_budget(experiment, store):
-        steps = stage_result(store)["step"]
-        advice = "" if experiment.seconds else "; raise --steps to go on"
-        say(f"{store} has finished its {steps} steps{advice}")
+        result = stage_result(store)
+        limit = "patience" if experiment.has_stalled(result["step"], result["best_step"]) else "steps"
+        advice = "" if experiment.seconds else f"; raise --{limit} to go on"
+        say(f"{store} has finished its {result['step']} steps{advice}")
         return None
     _save_held_out_splits(experiment.splits, store)
     return partial(_train, experiment, store, time.time())
@@ -116,9 +117,10 @@ def changes(experiment: Experiment, store: Store) -> str:
 def has_spent_budget(experiment: Experiment, store: Store) -> bool:
     """Whether the stage in this folder has used the experiment's whole budget."""
     last = open_checkpoint(store, "last")
-    return (
-        last is not None and last.manifest["finished"] and experiment.is_spent(last.step, last.history[-1]["seconds"])
-    )
+    if last is None or not last.manifest["finished"]:
+        return False
+    best_step = stage_result(store)["best_step"]
+    return as_started(experiment, store).is_spent(last.step, last.history[-1]["seconds"], best_step)
 
 
 def stopped_at_limit(store: Store) -> bool:

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, TypedDict
 
 from rlnlg.cluster.workers import Workers
-from rlnlg.config import Layer, Placement
+from rlnlg.config import Config, Layer, Placement, Scope
 from rlnlg.config.schema import RL_KEYS
 from rlnlg.config.search import trial_name
 from rlnlg.data.splits import fingerprint
@@ -118,10 +118,10 @@ def _prepare(layers: Sequence[Layer], shared: SharedInputs) -> list[Experiment]:
 def _check(trials: Sequence[Trial]) -> str:
     """Refuses trials that cannot be compared, and gives the name of the validation score to choose by."""
     lasts = [trial.stages[-1] for trial in trials]
-    if placed := trials[0].keys.keys() & Placement.model_fields.keys():
+    if placed := trials[0].keys.keys() & {*Placement.model_fields, *Config.keys_in(Scope.RUN_ONLY)}:
         raise UserError(f"{min(placed)} changes no result, so it cannot be swept")
-    if any(last.config.minutes or last.config.control for last in lasts):
-        raise UserError("a sweep takes neither minutes nor control: give steps, and `run` the chosen setting after it")
+    if any(last.config.minutes for last in lasts):
+        raise UserError("minutes: a sweep's trials need equal budgets, so give steps")
     if not all(last.config.eval_every for last in lasts):
         raise UserError("eval_every: a sweep chooses on validation, so it cannot be 0")
     distinct_data = {id(last.splits): last.splits for last in lasts}.values()

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from rlnlg.agents.loading import load_algorithm
-from rlnlg.config import DATA_KEYS, Config, Layer, Stage, merged, resolve
+from rlnlg.config import DATA_KEYS, Config, Layer, Scope, Stage, merged, resolve
 from rlnlg.config.layers import FileLayer, split_stage
 from rlnlg.config.migration import lists_every_key
 from rlnlg.config.usage import KeyUsage, objection
@@ -12,7 +12,7 @@ from rlnlg.errors import UserError
 from rlnlg.training.experiment import Experiment
 
 
-def refuse_unused_keys(layers: Sequence[Layer], experiments: Sequence[Experiment]) -> None:
+def refuse_unused_keys(layers: Sequence[Layer], experiments: Sequence[Experiment], is_run: bool = False) -> None:
     """Raises unless each key has an effect on one of the experiments: the stages of a run, or of a sweep's trials.
 
     A file may describe a whole run of which only a stage is trained, and later layers may change its agent or model.
@@ -26,8 +26,9 @@ def refuse_unused_keys(layers: Sequence[Layer], experiments: Sequence[Experiment
                 continue
             stages, origin = [*_described_stages(layers[: index + 1], experiments), *trained], f"{layer.path}: "
         for key in layer:
-            if key == "control" and len(stages) == 1 and stages[0].config.control:
-                raise UserError("control: only `rlnlg run` trains a control")
+            is_for_run = key in Config.keys_in(Scope.RUN_ONLY) and getattr(experiments[0].config, key)
+            if is_for_run and not (is_run or isinstance(layer, FileLayer)):
+                raise UserError(f"{key}: only `rlnlg run` uses it")
             if reason := _objection(key, layer, stages):
                 raise UserError(f"{origin}{key}: {reason}")
 

@@ -12,6 +12,7 @@ from rlnlg.data.example import Example
 from rlnlg.data.splits import evenly_spaced
 from rlnlg.envs import GenerationVectorEnv
 from rlnlg.evaluation.degeneracy import judge_checkpoint
+from rlnlg.evaluation.measurements import changed_rows
 from rlnlg.evaluation.reward_metrics import JudgeMetric
 from rlnlg.evaluation.scoring import statistics
 from rlnlg.models.generation import decode
@@ -42,12 +43,18 @@ class Validation:
         repeats_less = self.scores.get("repeated", 0) < best.get("repeated", 0)
         if any(flag["kind"] != "repetition" or not repeats_less for flag in self.flags):
             return False
-        select = experiment.select
-        return (
-            self.scores[select] < best[select]
-            if experiment.lower_is_better(select)
-            else self.scores[select] > best[select]
-        )
+        return experiment.is_better(self.scores, best)
+
+    def held_to(self, constraints: Sequence[Constraint], start: dict[str, float]) -> "Validation":
+        """The result with a flag for each constraint that it breaks. `start` has the starting model's scores."""
+        flags = list(self.flags)
+        for constraint in constraints:
+            key = f"keep/{constraint.name}"
+            level = start[key] if constraint.level is None else constraint.level * constraint.unit
+            if (self.scores[key] - level) * constraint.unit < 0:
+                message = f"{constraint.name} is {self.scores[key]:.4g}, and must keep to {level:.4g}"
+                flags.append(Flag(kind="keep", message=message))
+        return replace(self, flags=flags)
 
 
 def validate(
@@ -82,6 +89,8 @@ def validate(
         metric.name: float(metric.score(np.sum(table, axis=0))) for metric, table in zip(metrics, tables, strict=True)
     }
     scores |= {name: float(np.mean(values)) for name, values in zip(signals, rewards, strict=True)}
+    if experiment.constraints:  # copying is the easiest way to satisfy a judge
+        scores["copies"] = 1 - len(changed_rows(outputs, [row.source for row in rows])) / len(rows)
     flags: list[Flag] = []
     if guard:
         scores["guarded"] = sum(map(bool, guard.severities(outputs, rows))) / len(rows)
@@ -93,21 +102,6 @@ def validate(
         {"id": row.id, "source": row.source, "output": str(text)} for row, text in zip(rows, outputs, strict=True)
     ]
     return Validation(scores, flags, logged)
-
-
-def broken_constraints(
-    constraints: Sequence[Constraint], scores: dict[str, float], start: dict[str, float]
-) -> list[Flag]:
-    """A flag for each constraint that these validation scores break. `start` has the starting model's."""
-    flags = []
-    for constraint in constraints:
-        key = f"keep/{constraint.name}"
-        level = start[key] if constraint.level is None else constraint.level * constraint.unit
-        if (scores[key] - level) * constraint.unit < 0:
-            flags.append(
-                Flag(kind="keep", message=f"{constraint.name} is {scores[key]:.4g}, and must keep to {level:.4g}")
-            )
-    return flags
 
 
 def checkpoint_tolerance(config: Config, cut_off_is_fault: bool = True) -> Tolerance:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ from rlnlg.models.policy import Actions, Sampling, Scores
 from rlnlg.runtime.hardware import copy_network
 
 ActionsType = TypeVar("ActionsType", bound=Actions)
+
+STOP = -1
+"""The action that ends an extract. It is the last column of a distribution over actions."""
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,25 @@ class RankerEncoding:
         return self.ranker.extract(self.vectors)
 
 
+class Offer(NamedTuple):
+    """The next action after some extracts. Both tensors are (documents, extracts, sentences and the stop)."""
+
+    log_probs: Tensor
+    allowed: Tensor
+
+
 class ExtractivePolicy:
-    """The `Policy` of a `Ranker`. An action is a sentence's number, drawn from the softmax over those still allowed."""
+    """The `Policy` of a `Ranker`. An action is the number of a sentence that is still allowed, or `STOP`."""
 
     def __init__(self, ranker: Ranker, settings: Generation, dtype: torch.dtype = torch.float32) -> None:
         """`dtype` is that of a pretrained encoder's matmuls in training."""
         self.ranker = ranker
         self.settings = settings
         self.dtype = dtype
+        self.stops_itself = ranker.selector is not None and not (settings.sentences or settings.words)
         self.rules = Rules.of(settings)
+        if self.stops_itself:
+            self.rules = replace(self.rules, sentences=ranker.shape.most_sentences)
         self.device = ranker.head.weight.device
         self.max_actions = self.rules.sentences
         self.state_width = ranker.shape.hidden_size
@@ -84,28 +97,53 @@ class ExtractivePolicy:
         self, encoding: RankerEncoding, noise: Tensor, sampling: Sampling, prefix: Actions | None = None
     ) -> Actions:
         sources, samples, _ = noise.shape
-        logits = encoding.extracted[0].detach().cpu().repeat_interleave(samples, dim=0) / sampling.temperature
-        if not logits.isfinite().all():
-            raise FloatingPointError
         given = [[] for _ in range(sources)] if prefix is None else _chosen(prefix)
         rows = [list(chosen) for chosen in given for _ in range(samples)]
         forced = torch.tensor([len(row) for row in rows])
-        while (allowed := _allowed(encoding.documents, rows, logits.shape[1])).any():
+        _ = encoding.extracted  # with gradients, since scoring shares it
+        while True:
+            with torch.no_grad():
+                offer = self._offer(encoding, rows, sampling.temperature)
+            log_probs, allowed = offer.log_probs.flatten(0, 1).cpu(), offer.allowed.flatten(0, 1).cpu()
             running = allowed.any(-1).nonzero()[:, 0]
-            picks_so_far = torch.tensor([len(rows[row]) for row in running])
-            uniform = noise.flatten(0, 1)[running, picks_so_far]
-            offered = logits[running].masked_fill(~allowed[running], -torch.inf)
-            picks = torch.where(uniform < 0, offered.argmax(-1), draw(offered, uniform))
+            if not len(running):
+                return _actions(Actions, rows, sources, forced)
+            if not log_probs[allowed].isfinite().all():
+                raise FloatingPointError
+            uniform = noise.flatten(0, 1)[running, torch.tensor([len(rows[row]) for row in running])]
+            offered = log_probs[running]
+            likeliest = torch.where(offered[:, STOP].exp() > 0.5, STOP, offered[:, :STOP].argmax(-1))
+            drawn = draw(offered, uniform)
+            picks = torch.where(uniform < 0, likeliest, drawn.where(drawn < offered.shape[1] - 1, STOP))
             for row, pick in zip(running.tolist(), picks.tolist(), strict=True):
                 rows[row].append(pick)
-        return _actions(Actions, rows, sources, forced)
+
+    def _offer(self, encoding: RankerEncoding, rows: Sequence[Sequence[int]], temperature: float) -> Offer:
+        """The distribution of the next action after each of these extracts, which are in groups, one a document."""
+        logits, states = encoding.extracted
+        documents, width = logits.shape
+        allowed = _allowed(encoding.documents, rows, width).view(documents, -1, width).to(self.device)
+        next_logits, stop_logit = logits[:, None].expand_as(allowed), logits.new_zeros(allowed.shape[:2])
+        may_stop = torch.zeros_like(allowed[..., 0])
+        if self.ranker.selector:
+            chosen = _as_mask(rows, width).view_as(allowed).to(self.device)
+            next_logits, stop_logit = self.ranker.selector(encoding.documents, logits, states, chosen, allowed)
+            may_stop = chosen.any(-1) & allowed.any(-1) & self.stops_itself
+        barred = ~allowed & allowed.any(-1, keepdim=True)  # a finished row bars nothing, so it stays finite
+        sentence = (next_logits / temperature).masked_fill(barred, -torch.inf).log_softmax(-1)
+        going_on = F.logsigmoid(-stop_logit / temperature) * may_stop
+        stopping = F.logsigmoid(stop_logit / temperature).masked_fill(~may_stop, -torch.inf)
+        return Offer(
+            torch.cat([sentence + going_on[..., None], stopping[..., None]], dim=-1),
+            torch.cat([allowed, may_stop[..., None]], dim=-1),
+        )
 
     @torch.no_grad()
     def generate(self, examples: Sequence[Example]) -> list[Completion]:
         documents = [self.document(example) for example in examples]
-        vectors = self.ranker.read(documents, torch.float32, dropout=False)
-        logits = self.ranker.extract(vectors)[0].cpu()
-        return [_best_extract(document, row) for document, row in zip(documents, logits, strict=True)]
+        encoding = RankerEncoding(documents, self.ranker, self.ranker.read(documents, torch.float32, dropout=False))
+        chosen = _chosen(self.sample(encoding, -torch.ones(len(documents), 1, self.max_actions), Sampling()))
+        return list(map(_ranked_extract, documents, encoding.extracted[0].cpu(), chosen))
 
     def score(
         self,
@@ -121,20 +159,15 @@ class ExtractivePolicy:
         if isinstance(actions, Labels):
             logits = self.label_logits(encoding, actions)
             return Scores(F.logsigmoid(torch.where(ids == 1, logits, -logits)) * mask)
-        logits, hidden = encoding.extracted
-        rows = _chosen(actions)
-        allowed_at_pick = []
-        for pick in range(ids.shape[-1]):
-            earlier_picks = [row[:pick] for row in rows]
-            allowed_at_pick.append(_allowed(encoding.documents, earlier_picks, logits.shape[1]))
-        allowed = torch.stack(allowed_at_pick, dim=1).view(*ids.shape, -1)  # (sources, samples, picks, sentences)
-        barred = ~allowed.to(self.device) & mask[..., None]
-        log_probs = (logits[:, None, None] / sampling.temperature).masked_fill(barred, -torch.inf).log_softmax(-1)
-        finite = log_probs.masked_fill(barred, 0)
+        earlier_picks = [row[:pick] for row in _chosen(actions) for pick in range(ids.shape[-1])]
+        offer = self._offer(encoding, earlier_picks, sampling.temperature)
+        log_probs = offer.log_probs.view(*ids.shape, -1)  # (sources, samples, picks, sentences and the stop)
+        finite = log_probs.masked_fill(~offer.allowed.view_as(log_probs), 0)
+        hidden = encoding.extracted[1][:, None]
         return Scores(
-            log_probs=log_probs.gather(-1, ids[..., None])[..., 0] * mask,
+            log_probs=finite.gather(-1, ids[..., None] % finite.shape[-1])[..., 0] * mask,
             entropy=-(log_probs.exp() * finite).sum(-1) * mask if entropy else None,
-            states=(log_probs.exp() @ hidden[:, None]).detach() * mask[..., None] if states else None,
+            states=(log_probs[..., :STOP].exp() @ hidden).detach() * mask[..., None] if states else None,
         )
 
     def label_logits(self, encoding: RankerEncoding, labels: Labels) -> Tensor:
@@ -173,10 +206,9 @@ class ExtractivePolicy:
         self.ranker.load_state_dict(Ranker.load(folder).state_dict())
 
 
-def _best_extract(document: Document, logits: Tensor) -> Extract:
-    """The highest-scoring sentences that the rules allow, with the rank and score of every sentence."""
+def _ranked_extract(document: Document, logits: Tensor, chosen: list[int]) -> Extract:
+    """An extract, with the rank and score of every sentence of its document."""
     order = logits[: len(document)].argsort(descending=True, stable=True)
-    chosen = document.fill(order.tolist())
     ranks = (order.argsort() + 1).tolist()
     scores = logits.sigmoid().tolist()
     extract = Extract(document.text(chosen), chosen)
@@ -193,8 +225,17 @@ def _allowed(documents: Sequence[Document], rows: Sequence[Sequence[int]], width
     samples = len(rows) // len(documents)
     for index, row in enumerate(rows):
         document = documents[index // samples]
-        allowed[index, : len(document)] = document.allowed(row)
+        if STOP not in row:
+            allowed[index, : len(document)] = document.allowed(row)
     return torch.from_numpy(allowed)
+
+
+def _as_mask(rows: Sequence[Sequence[int]], width: int) -> Tensor:
+    """Which sentences each row has taken."""
+    mask = np.zeros((len(rows), width + 1), dtype=bool)
+    for index, row in enumerate(rows):
+        mask[index, row] = True
+    return torch.from_numpy(mask[:, :STOP].copy())
 
 
 def _chosen(actions: Actions) -> list[list[int]]:
@@ -202,7 +243,7 @@ def _chosen(actions: Actions) -> list[list[int]]:
     pairs = zip(actions.ids.flatten(0, 1).tolist(), actions.lengths.flatten().tolist(), strict=True)
     if isinstance(actions, Labels):
         return [[index for index in range(length) if row[index]] for row, length in pairs]
-    return [row[:length] for row, length in pairs]
+    return [[index for index in row[:length] if index != STOP] for row, length in pairs]
 
 
 def _actions(kind: type[ActionsType], rows: Sequence[list[int]], sources: int, forced: Tensor) -> ActionsType:

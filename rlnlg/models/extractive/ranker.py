@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +16,7 @@ from rlnlg.data.documents import Document
 from rlnlg.data.salience import FEATURES
 from rlnlg.errors import UserError
 from rlnlg.models.extractive.encoders import ConvolutionalEncoder, PretrainedEncoder, SentenceEncoder
+from rlnlg.models.extractive.selector import Selector
 
 MODEL_TYPE = "rlnlg-ranker"
 CONFIG_FILE = "config.json"
@@ -31,6 +32,10 @@ class RankerShape:
     hidden_size: int
     surface_features: bool
     feed_labels: bool
+    usual_words: float = 0.0
+    """The words of a training reference, for a ranker with a selector. Otherwise 0."""
+    most_sentences: int = 0
+    """The longest extract that a selector may make."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,11 @@ class Ranker(nn.Module):
         self.reader = nn.LSTM(width, shape.hidden_size)
         self.extractor = nn.LSTM(2 * width if shape.feed_labels else width, shape.hidden_size, batch_first=True)
         self.head = nn.Linear(shape.hidden_size, 1)  # a two-way softmax depends only on the difference of its logits
+        self.selector = Selector(shape.hidden_size, shape.usual_words) if shape.usual_words else None
+
+    def add_selector(self, usual_words: float, most_sentences: int) -> None:
+        self.shape = replace(self.shape, usual_words=usual_words, most_sentences=most_sentences)
+        self.selector = Selector(self.shape.hidden_size, usual_words)
 
     def read(self, documents: Sequence[Document], dtype: torch.dtype, dropout: bool) -> SentenceVectors:
         """Encodes each sentence, and then each document by reading its sentences from the last to the first."""

@@ -1,0 +1,82 @@
+"""What a run sets RL against by default: the control, the starting model, and each one's best decoding."""
+
+import json
+
+import pytest
+
+import rlnlg
+from rlnlg.storage.store import DECODING
+from tests.tiny import generate_alone, load_alone, read_rows, toy_rows
+
+
+@pytest.fixture
+def options(options):
+    """With the control and the choice of decoding left at their defaults."""
+    usual = {key: value for key, value in options.items() if key not in ("control", "tune_decoding")}
+    return usual | {"steps": 2, "guard": False, "samples": 2}
+
+
+def names(comparison):
+    return [system["name"] for system in comparison["systems"]]
+
+
+def test_the_first_sentence_sets_rl_against_the_strongest_opponent(options):
+    comparison = rlnlg.run(**options | {"lr": 0.05, "eval_every": 0, "mle_steps": 6, "test": toy_rows(40, 7)})
+    mle, rl, control, start, _ = comparison["systems"]
+    assert names(comparison) == ["mle", "rl", "mle-continued", "start", "copy"]
+    assert start["metrics"]["rouge"]["score"] > max(one["metrics"]["rouge"]["score"] for one in (mle, control))
+    assert (rl["opponent"], rl["verdict"]) == ("start", "worse")
+    assert comparison["verdicts"][0].startswith("rl is worse than start, the strongest of mle, mle-continued and start")
+
+
+def test_each_system_is_decoded_as_it_does_best_on_validation_here_and_in_transformers(options, request):
+    options |= {"validation": toy_rows(40, 5), "test": toy_rows(40, 6)}
+    out, comparison = options["out"], rlnlg.run(**options)
+    choices = json.loads((out / DECODING).read_text())
+    assert choices.keys() == {"mle", "rl", "mle-continued", "start"}
+    for choice in choices.values():
+        best = max(choice["tried"], key=lambda trial: trial["rouge"])
+        assert choice["chosen"] == {key: best[key] for key in best.keys() & {"beams", "length_penalty"}}
+    chosen = choices["rl"]["chosen"]
+    assert chosen["beams"] == 4
+
+    sources = [row["source"] for row in options["test"]]
+    reported = [row["output"] for row in read_rows(out / "outputs/rl.jsonl")]
+    assert reported == rlnlg.generate(out, sources, **chosen) != rlnlg.generate(out, sources, beams=1)
+    assert reported == rlnlg.generate(out, sources) == rlnlg.load(out)(sources)
+    assert reported == generate_alone(*load_alone(out / "rl/best"), sources)
+    request.getfixturevalue("no_model_loads")
+    assert rlnlg.run(**options) == comparison
+
+
+def test_decoding_that_was_given_is_not_chosen_again(options):
+    rlnlg.run(**options, beams=1, control=False)
+    assert not (options["out"] / DECODING).exists()
+    with pytest.raises(rlnlg.UserError, match="tune_decoding: it chooses what --beams"):
+        rlnlg.run(**options, beams=2, tune_decoding=True)
+
+
+def test_a_run_leaves_the_users_own_checkpoint_as_it_was(options, tmp_path, monkeypatch):
+    monkeypatch.setattr("rlnlg.training.decoding_search.search", lambda *_: ({"beams": 4, "length_penalty": 1}, []))
+    own = tmp_path / "own"
+    rlnlg.train(**{key: options[key] for key in options.keys() - {"samples", "out"}}, out=own)
+    before = {path: path.read_bytes() for path in (own / "best").iterdir()}
+    comparison = rlnlg.run(**options | {"model": own, "mle_steps": 0})
+    assert names(comparison) == ["mle", "rl", "mle-continued", "copy"]
+    assert json.loads((options["out"] / DECODING).read_text())["mle"]["chosen"] == {"beams": 4, "length_penalty": 1}
+    assert {path: path.read_bytes() for path in (own / "best").iterdir()} == before
+
+
+def test_data_without_references_has_no_control(options):
+    def brevity(outputs):
+        return [-len(output) for output in outputs]
+
+    rows = [{"source": row["source"]} for row in toy_rows(30)]
+    comparison = rlnlg.run(**options | {"data": rows, "mle_steps": 0, "reward": brevity})
+    assert names(comparison) == ["mle", "rl", "copy"]
+
+
+@pytest.mark.parametrize("key", ["control", "tune_decoding"])
+def test_only_a_run_takes_a_runs_keys(key, options):
+    with pytest.raises(rlnlg.UserError, match=f"{key}: only `rlnlg run` uses it"):
+        rlnlg.train(**options, agent="rloo", **{key: True})
