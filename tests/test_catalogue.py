@@ -40,7 +40,9 @@ def test_every_file_of_the_catalogue_runs(files, options, monkeypatch):
     monkeypatch.chdir(ROOT)
     if files[2].stem == "refresh":
         del options["model"], options["max_output_tokens"]
-    comparison = rlnlg.run(*files, **options | dict.fromkeys(("data", "validation", "test"), any_rows(8)), steps=1)
+    comparison = rlnlg.run(
+        *files, **options | dict.fromkeys(("data", "validation", "test"), any_rows(8)), steps=1, keep="none"
+    )
     env, reward, agent = (yaml.safe_load(file.read_text()) for file in files)
     used = json.loads((options["out"] / "rl/last/rlnlg.json").read_text())["config"]
     assert all(used[key] == (env | reward | agent)[key] for key in ("task", "reward", "agent"))
@@ -52,6 +54,7 @@ def test_every_recipe_trains_by_mle_and_by_rl(name, tmp_path):
     files = [ROOT / "agents" / name, ROOT / "agents/small" / name]
     assert resolve(Config, read_layers(files[:1], {"data": ""}), "rl").encoder
     sizes = {"steps": 1, "batch_size": 2, "max_output_tokens": 4, "max_source_tokens": 20}
+    sizes |= {"keep": "none", "control": False, "tune_decoding": False}
     comparison = rlnlg.run(*files, data=any_rows(30), out=tmp_path, **sizes)
     agent = yaml.safe_load(files[0].read_text()).get("agent", "rloo")
     assert [stage["agent"] for stage in comparison["systems"][1]["budget"]["stages"]] == ["mle", agent]

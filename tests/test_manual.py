@@ -26,6 +26,7 @@ from tests.tiny import toy_rows, write_rows
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 TINY = {"batch_size": 2, "max_output_tokens": 6, "eval_every": 0, "precision": "fp32"}
+QUICK = {"keep": "none", "control": False, "tune_decoding": False}  # tests/training has these defaults
 REWARDS = """
 def score(outputs, references):
     return [-len(set(output.split()) ^ set(own[0].split())) for output, own in zip(outputs, references)]
@@ -70,7 +71,7 @@ def workplace(tmp_path_factory, model_folder):
     (folder / "my.py").write_text(REWARDS)
     (folder / "my.yaml").write_text("data: my-data\n")
     tiny_encoder(folder / "encoder")
-    rlnlg.run(model=model_folder, data=folder / "my-data", steps=1, **TINY, out=folder / "earlier")
+    rlnlg.run(model=model_folder, data=folder / "my-data", steps=1, **TINY, **QUICK, out=folder / "earlier")
     return folder
 
 
@@ -89,7 +90,11 @@ def shrunk(workplace, model_folder, s3, tmp_path, monkeypatch):
         )
         steps = {"steps": 1} | ({"mle_steps": 0} if str(given.get("mle_steps")) == "0" else {})
         sizes = {key: TINY[key] for key in TINY if (key, given.get("task")) != ("max_output_tokens", "extract")}
-        return [*layers, {**sizes, **steps, **model, "workers": 1, "eval_every": 1, "guard": False, "eval_rows": 2}]
+        quick = {key: off for key, off in QUICK.items() if key not in given}
+        return [
+            *layers,
+            {**quick, **sizes, **steps, **model, "workers": 1, "eval_every": 1, "guard": False, "eval_rows": 2},
+        ]
 
     def run_the_job_here(bundle, arguments, address, out, *_):
         with contextlib.chdir(bundle.root):

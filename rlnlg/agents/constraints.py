@@ -16,7 +16,7 @@ from rlnlg.data.completion import Completion
 from rlnlg.rewards.constraints import Constraint
 from rlnlg.rewards.vector_env import compute_rewards
 
-FIRST_WEIGHT = 0.5
+FIRST_WEIGHT = 1.0
 MOST_WEIGHT = 5.0
 INTEGRAL_GAIN = 0.05
 PROPORTIONAL_GAIN = 1.0

@@ -109,7 +109,15 @@ TASKS = {
             "metrics": ("sari", "sari_add", "sari_keep", "sari_delete", "bleu", *DIAGNOSTICS),
         },
         mle={"lr": 1e-3, "schedule": "cosine"},
-        rl={"reward": "sari", "keep": JUDGES_KEPT, "batch_tokens": 10240},
+        rl={
+            "reward": "sari",
+            "keep": JUDGES_KEPT,
+            "lr": 2e-4,
+            "schedule": "cosine",
+            "temperature": 0.8,
+            "kl": 0.001,
+            "batch_tokens": 10240,
+        },
         # Simplifying means rewording and dropping details, which cost meaning even where all that is said is true.
         tolerance=Tolerance(length=(0.6, 1.5), repetition=2.0, rewording=7.0),
         judges=("meaning", "unsupported", "omitted", "grammar"),

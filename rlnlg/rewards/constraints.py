@@ -8,10 +8,13 @@ from rlnlg.config.keys import split_on_commas
 from rlnlg.errors import UserError
 from rlnlg.redaction import redact
 from rlnlg.rewards.builtin import Context
+from rlnlg.rewards.judges import as_judge
 from rlnlg.rewards.mix import Mix, load_reward
 from rlnlg.rewards.syntax import name_of
 
 NOTHING = "none"
+JUDGE_SLACK = 0.01
+"""How far under its start a judge may be on validation. A mean over a few hundred rows is this noisy."""
 _LEVEL = re.compile(r"(?P<reward>.+?)\s*(?P<relation>[<>])=\s*(?P<level>[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)")
 
 
@@ -25,6 +28,11 @@ class Constraint:
     """What the signal is multiplied by to be shown as `evaluate` shows it. It is negative for a cost."""
     level: float | None = None
     """The least mean of the signal. None stands for the starting model's."""
+
+    @property
+    def slack(self) -> float:
+        """How far under the starting model's level the signal may be on validation."""
+        return JUDGE_SLACK if as_judge(self.signal.terms[0][1]) else 0.0
 
     @property
     def fingerprint(self) -> str:

@@ -50,7 +50,10 @@ class Validation:
         flags = list(self.flags)
         for constraint in constraints:
             key = f"keep/{constraint.name}"
-            level = start[key] if constraint.level is None else constraint.level * constraint.unit
+            if constraint.level is None:
+                level = start[key] - constraint.slack * constraint.unit
+            else:
+                level = constraint.level * constraint.unit
             if (self.scores[key] - level) * constraint.unit < 0:
                 message = f"{constraint.name} is {self.scores[key]:.4g}, and must keep to {level:.4g}"
                 flags.append(Flag(kind="keep", message=message))

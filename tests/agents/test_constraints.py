@@ -7,6 +7,7 @@ import rlnlg
 from rlnlg.config import Generation
 from rlnlg.rewards import Context
 from rlnlg.rewards.constraints import load_constraints
+from rlnlg.training.validation import Validation
 from tests.tiny import assert_same_run, read_rows, toy_rows
 
 
@@ -44,13 +45,13 @@ def test_a_kept_signal_stays_where_the_reward_alone_would_destroy_it(options, tm
     assert result["validation"]["reward"] > 1.5 * first["validation/reward"]
 
 
-@pytest.mark.parametrize(("level", "final_weight"), [(100, 2.6), (0, 0)])
+@pytest.mark.parametrize(("level", "final_weight"), [(100, 2.35), (0, 0)])
 def test_a_weight_rises_under_its_level_and_falls_over_it(level, final_weight, options):
     result = rlnlg.train(
         **options | {"lr": 0, "guard": False}, reward="chrf", keep=f"rouge1>={level}", steps=9, eval_every=9
     )
     weights = [row["keep/rouge1/weight"] for row in read_rows(options["out"] / "metrics.jsonl") if "loss" in row]
-    assert weights[0] == 0.5
+    assert weights[0] == 1
     assert weights[-1] == pytest.approx(final_weight, abs=0.2)
     assert (result["best_step"], "keep" in validations(options["out"])[-1]["flags"]) == (
         (None, True) if level else (0, False)
@@ -117,3 +118,20 @@ def test_a_level_is_in_the_units_that_evaluate_shows():
 def test_a_constraint_that_cannot_be_kept_is_refused(settings, message, options):
     with pytest.raises(rlnlg.UserError, match=message):
         rlnlg.train(**options | {"agent": "rloo"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("keep", "score", "is_broken"),
+    [
+        ("grammar", 89.1, False),
+        ("grammar", 88.9, True),
+        ("grammar>=90", 89.9, True),
+        ("unsupported", 90.9, False),
+        ("unsupported", 91.1, True),
+        ("chrf", 89.9, True),
+    ],
+)
+def test_on_validation_only_a_judge_at_its_starting_level_has_a_point_of_slack(keep, score, is_broken):
+    [constraint] = load_constraints(keep, Context(Generation()))
+    key = f"keep/{constraint.name}"
+    assert bool(Validation({key: score}, [], []).held_to([constraint], {key: 90}).flags) == is_broken

@@ -223,3 +223,15 @@ def test_cropping_debertas_distances_changes_no_score():
         logits = theirs(**ours.reader.tokenizer(premise, "Food cooks.", return_tensors="pt")).logits[0].detach()
         expected = torch.logit(logits.double().softmax(0)[ours.label])
         assert ours.log_odds([(premise, "Food cooks.")]) == pytest.approx([float(expected)], abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["meaning", "grammar"])
+def test_the_training_judges_pay_no_more_for_a_copy_than_for_sound_rewording(kind):
+    reworded = "Water boils at a lower temperature on a mountain, so food needs more time to cook."
+    assert judged(kind, "simplify", COOKING, [COOKING, reworded], "training").tolist() == [100, 100]
+
+
+def test_in_training_sound_sentences_do_not_dilute_a_false_one():
+    alone, beside = (meaning.MeaningReading(claims, distance=0.1) for claims in ([-2.0], [9.0, -2.0, 9.0]))
+    assert meaning.meaning_of(beside, 1).meaning > meaning.meaning_of(alone, 1).meaning + 0.2
+    assert meaning.meaning_to_train_on(beside, 1).meaning == meaning.meaning_to_train_on(alone, 1).meaning < 0.4

@@ -26,6 +26,7 @@ def steps(folder):
 
 def test_a_run_compares_its_stages_and_the_baseline_and_then_does_nothing(options, request):
     options |= {"task": "simplify", "prompt": "", "mle_steps": 3, "rl_steps": 2, "reward": ["sari", brevity]}
+    options |= {"keep": "none"}
     out, comparison = options["out"], rlnlg.run(**options)
     assert (steps(out / "mle"), steps(out / "rl")) == ([1, 2, 3], [1, 2])
     assert [system["name"] for system in comparison["systems"]] == ["mle", "rl", "copy"]
@@ -81,17 +82,23 @@ def test_other_rl_options_reuse_the_mle_stage_and_keep_the_earlier_rl_stage(opti
 def test_the_control_continues_mle_for_as_long_as_rl_trained(options, mle_steps):
     out, options = options["out"], options | {"mle_steps": mle_steps, "rl_steps": 3}
     rlnlg.run(**options)
-    comparison = rlnlg.run(**options, control=True)
+    comparison = rlnlg.run(**options | {"control": True})
     rl, control = (
         [row["seconds"] for row in read_rows(out / stage / "metrics.jsonl") if "loss" in row]
         for stage in ("rl", "control")
     )
     assert sum(control[:-1]) < sum(rl) <= sum(control)
-    assert [system["name"] for system in comparison["systems"]] == ["mle", "rl", "mle-continued", "copy"]
+    assert [system["name"] for system in comparison["systems"]] == [
+        "mle",
+        "rl",
+        "mle-continued",
+        *["start"][:mle_steps],
+        "copy",
+    ]
     assert [stage["agent"] for stage in comparison["systems"][2]["budget"]["stages"]] == ["mle"] * (1 + bool(mle_steps))
     finding = r"rl is (ahead of|not clearly ahead of|behind) MLE continued for the same time"
     assert re.search(finding, " ".join(comparison["verdicts"]))
-    assert rlnlg.run(**options, control=True) == comparison
+    assert rlnlg.run(**options | {"control": True}) == comparison
 
 
 def test_minutes_are_shared_and_going_on_leaves_the_mle_stage_alone(options):

@@ -30,6 +30,8 @@ class GrammarWeights(NamedTuple):
 WEIGHTS = GrammarWeights()
 SCALE = 3.0
 """The charge at which the score is 1/e."""
+SOUND_ENOUGH = 0.97
+"""The score that sound rewriting reaches. In training, more earns nothing, as it would pay for copying."""
 
 
 class MaskableWord(NamedTuple):

@@ -113,16 +113,19 @@ class Judge:
 
     def assess(self, outputs: Sequence[str], examples: Sequence[Example]) -> tuple[Array, Array]:
         """Each output's score from 0 to 1, and the number of its unsupported sentence or 0."""
-        readings = self.read(outputs, examples)
+        readings, is_training = self.read(outputs, examples), self.strength == "training"
         if self.kind == "grammar":
-            return np.array([grammar.grammar_score(reading) for reading in readings]), np.zeros(len(outputs))
-        meanings = [meaning.meaning_of(reading, self.networks.reach) for reading in readings]
+            full_marks = grammar.SOUND_ENOUGH if is_training else 1.0
+            scores = np.array([grammar.grammar_score(reading) for reading in readings])
+            return np.minimum(scores / full_marks, 1), np.zeros(len(outputs))
+        meaning_of = meaning.meaning_to_train_on if is_training else meaning.meaning_of
+        meanings = [meaning_of(reading, self.networks.reach) for reading in readings]
         whole, supported, complete = np.array(meanings).T
         if self.helpers:
             for row, signals in self.record_signals(outputs, examples, readings).items():
                 whole[row] = records.record_meaning(signals)
-        scores = {"meaning": whole, "faithfulness": supported, "unsupported": 1 - supported, "omitted": 1 - complete}
-        return scores[self.kind], np.array([meaning.unsupported_sentence(reading) for reading in readings])
+        parts = {"meaning": whole, "faithfulness": supported, "unsupported": 1 - supported, "omitted": 1 - complete}
+        return parts[self.kind], np.array([meaning.unsupported_sentence(reading) for reading in readings])
 
     def record_signals(
         self, outputs: Sequence[str], examples: Sequence[Example], readings: Sequence[meaning.MeaningReading]
@@ -133,7 +136,7 @@ class Judge:
         texts = [outputs[row] for row in by_row]
         text_judge, grammar_judge = self.helpers
         as_written = text_judge.read(texts, [Example("", record.linearised()) for record in by_row.values()])
-        grammar_scores = grammar_judge(texts, [examples[row] for row in by_row])
+        grammar_scores = map(grammar.grammar_score, grammar_judge.read(texts, [examples[row] for row in by_row]))
         return {
             row: records.signals_of(by_row[row], outputs[row], readings[row], written, grammar_score)
             for row, written, grammar_score in zip(by_row, as_written, grammar_scores, strict=True)

@@ -27,6 +27,9 @@ class Grading(NamedTuple):
 
 SHARP = Grading(1.0, SURE)
 GRADED = Grading(3.0, 5.0)
+STRICT = Grading(2.0, 4.0)
+COMPLETE_ENOUGH = 0.7
+"""The completeness that sound rewriting reaches. In training, more earns nothing, as it would pay for copying."""
 
 
 class MeaningReading(NamedTuple):
@@ -60,6 +63,17 @@ def meaning_of(reading: MeaningReading, reach: float, graded: Grading = GRADED) 
         complete = float(np.exp(-((reading.distance / reach) ** 2)))
         return Meaning(support(reading.claims, graded) ** 0.5 * complete, supported, complete)
     return Meaning(supported, supported, 1.0)
+
+
+def meaning_to_train_on(reading: MeaningReading, reach: float) -> Meaning:
+    """As `meaning_of`, but a rewritten text is charged for its faults alone, and in full for its weakest sentence.
+
+    Under a mean over sentences, RL learns to split its output into pieces that keep every word but are false.
+    """
+    scores = meaning_of(reading, reach)
+    if reading.distance is None or not reading.claims:
+        return scores
+    return scores._replace(meaning=support([min(reading.claims)], STRICT) * min(scores.complete / COMPLETE_ENOUGH, 1))
 
 
 def support(log_odds: Sequence[float], grading: Grading = SHARP) -> float:
