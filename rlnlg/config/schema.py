@@ -119,7 +119,7 @@ class Reinforcement(Keys):
     ] = None
     """what RL maximises: a built-in, FILE.py:NAME, MODULE:NAME, a mix such as 0.7*rougeL+0.3*my.py:brevity, or a|b to
     alternate"""
-    keep: Annotated[str, Scope.COMMON | Scope.RL_ONLY | Scope.CODE | Scope.REDACTED, ON_POLICY, Off("none")] = "none"
+    keep: Annotated[str, Scope.RL_ONLY | Scope.CODE | Scope.REDACTED, ON_POLICY, Off("none")] = "none"
     """comma-separated rewards that RL may not make worse than at its start, or than a level, as in meaning>=80"""
     samples: Annotated[PositiveCount, Scope.RL_ONLY, ON_POLICY] = 8
     """outputs drawn for each source"""

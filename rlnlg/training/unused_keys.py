@@ -5,9 +5,11 @@ from contextlib import suppress
 
 from rlnlg.agents.loading import load_algorithm
 from rlnlg.config import DATA_KEYS, Config, Layer, Scope, Stage, merged, resolve
+from rlnlg.config.keys import Off
 from rlnlg.config.layers import FileLayer, split_stage
 from rlnlg.config.migration import lists_every_key
-from rlnlg.config.usage import KeyUsage, objection
+from rlnlg.config.schema import RL_KEYS
+from rlnlg.config.usage import NO_RL, KeyUsage, objection
 from rlnlg.errors import UserError
 from rlnlg.training.experiment import Experiment
 
@@ -35,6 +37,8 @@ def refuse_unused_keys(layers: Sequence[Layer], experiments: Sequence[Experiment
 
 def _objection(key: str, layer: Layer, stages: Sequence[KeyUsage]) -> str | None:
     stage, name = split_stage(key)
+    if stage is None and key in RL_KEYS and key != "agent" and all(usage.algorithm.stage != "rl" for usage in stages):
+        return None if Off(layer[key]) in Config.marks(key, Off) else NO_RL  # an MLE stage's config lacks the value
     if stage is None:
         return objection(key, stages)
     if named := [usage for usage in stages if usage.algorithm.stage == stage]:

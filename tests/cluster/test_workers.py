@@ -145,7 +145,9 @@ def test_a_reward_that_cannot_travel_is_refused_with_advice(options):
 @on_ray
 def test_a_relative_out_is_where_the_command_was_run(options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    comparison = rlnlg.run(**options | {"out": "runs/a", "data": "data"}, steps=1, workers=2)
+    options |= {"out": "runs/a", "data": "data", "control": True, "tune_decoding": True}
+    comparison = rlnlg.run(**options, steps=1, workers=2)
+    assert (tmp_path / "runs/a/decoding.json").is_file()
     assert comparison["n"] == 8
     assert (tmp_path / "runs/a/rl/last/model.safetensors").is_file()
 

@@ -47,7 +47,8 @@ def test_a_saved_config_gives_the_same_stages_back(prompt, tmp_path):
     stages = [load(tmp_path, stage=stage, task="simplify", prompt=prompt, mle_lr=0.5, kl=0.25) for stage in STAGES]
     usages = [KeyUsage(config, ALGORITHMS[config.agent]) for config in stages]
     assert [load(tmp_path, to_yaml(*usages), stage=stage) for stage in STAGES] == stages
-    assert [load(tmp_path, to_yaml(one), stage=stage) for one, stage in zip(usages, STAGES, strict=True)] == stages
+    alone = [load(tmp_path, to_yaml(one), stage=stage) for one, stage in zip(usages, STAGES, strict=True)]
+    assert alone == [config.model_copy(update={"tune_decoding": False}) for config in stages]  # only a run has it
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_a_file_may_describe_more_than_a_command_trains(start):
 def test_one_stage_of_a_run_is_enough_to_use_a_key(start):
     start(rlnlg.run, kl=0.1, dropout=True)
     with pytest.raises(rlnlg.UserError, match=r"^dropout: "):
-        start(rlnlg.run, dropout=True, mle_steps=0)
+        start(rlnlg.run, dropout=True, mle_steps=0, control=False)
 
 
 def test_one_trial_of_a_sweep_is_enough_to_use_a_key(start, monkeypatch):

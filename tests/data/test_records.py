@@ -93,7 +93,16 @@ def test_an_unseen_name_changes_only_that_name_in_the_output(tmp_path):
         "metrics": "bleu",
     }
     rlnlg.run(
-        **options, data=rows * 2, validation=rows, test=rows, mle_steps=90, rl_steps=1, eval_every=0, out=tmp_path
+        **options,
+        data=rows * 2,
+        validation=rows,
+        test=rows,
+        mle_steps=90,
+        rl_steps=1,
+        eval_every=0,
+        keep="none",
+        control=False,
+        out=tmp_path,
     )
     new = [row("Łódź Grill", food)["source"] for food in ("Thai", "French")]
     assert rlnlg.load(tmp_path / "mle")(new) == ["Łódź Grill serves thai food.", "Łódź Grill serves french food."]

@@ -49,7 +49,7 @@ def test_the_saved_config_repeats_the_run(options, tmp_path):
 
 def test_without_mle_steps_the_users_checkpoint_is_the_reference_and_the_first_system(options, tmp_path):
     rlnlg.train(**options | {"out": tmp_path / "own"}, steps=8, task="simplify", prompt="the")
-    comparison = rlnlg.run(**options | {"model": tmp_path / "own"}, mle_steps=0, rl_steps=2)
+    comparison = rlnlg.run(**options | {"model": tmp_path / "own"}, mle_steps=0, rl_steps=2, keep="none")
     assert not (options["out"] / "mle").exists()
     expected = rlnlg.evaluate(tmp_path / "own", options["data"])["metrics"]["sari"]["score"]
     assert comparison["systems"][0]["metrics"]["sari"]["score"] == expected

@@ -90,7 +90,7 @@ def test_under_the_guard_a_reward_can_still_ask_for_longer_or_shorter_text(sign,
 
 @pytest.mark.parametrize(
     ("select", "flagged", "best_step"),
-    [(None, (), 1), ("rougeL", (), 2), (None, (1,), 2), ("rougeL", (1, 2), 0), ("repetition", (), 0)],
+    [("reward", (), 1), ("rougeL", (), 2), ("reward", (1,), 2), ("rougeL", (1, 2), 0), ("repetition", (), 0)],
 )
 def test_best_follows_the_chosen_metric_and_is_never_degenerate(select, flagged, best_step, options, monkeypatch):
     scores = [(0.1, 10, 1), (0.9, 20, 2), (0.6, 40, 3)]
@@ -111,7 +111,7 @@ def test_best_follows_the_chosen_metric_and_is_never_degenerate(select, flagged,
 )
 def test_repetition_bars_a_checkpoint_only_if_the_best_has_less_of_it(kind, repeated, is_best):
     found = Validation({"reward": 2, "repeated": repeated}, [{"kind": kind, "message": ""}], [])
-    experiment = SimpleNamespace(select="reward", lower_is_better=lambda _: False)
+    experiment = SimpleNamespace(is_better=lambda scores, best: scores["reward"] > best["reward"])
     assert found.beats({"reward": 1, "repeated": 0.03}, experiment) == is_best
     assert not found.beats(None, experiment)
 

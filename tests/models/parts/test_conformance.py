@@ -82,7 +82,7 @@ def test_it_overfits_resumes_and_loads_and_then_rl_raises_a_reward(settings, exa
     def brevity(completion_ids):
         return [-len(ids) for ids in completion_ids]
 
-    rl = {"reward": brevity, "guard": False, "lr": 0.03, "steps": 8, "batch_size": 4, "kl": 0.01}
+    rl = {"reward": brevity, "guard": False, "lr": 0.03, "steps": 8, "batch_size": 4, "kl": 0.01, "keep": "none"}
     rlnlg.train(**data, **rl, model=tmp_path / "resumed", out=tmp_path / "rl")
     log = read_rows(tmp_path / "rl/metrics.jsonl")
     assert log[0]["kl"] == pytest.approx(0, abs=1e-4)

@@ -111,6 +111,7 @@ def test_a_planned_model_resumes_shows_its_plan_follows_a_forced_one_and_learns_
     bare = {**data, "data": [source]}
     rlnlg.train(
         **bare,
+        keep="none",
         model=tmp_path / "resumed",
         reward="entity_coverage",
         lr=0.03,
