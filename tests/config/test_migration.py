@@ -9,27 +9,26 @@ from safetensors.torch import load_file, save_file
 
 import rlnlg
 from rlnlg.config import Config, parts, read_layers, resolve
+from rlnlg.config.migration import EARLIER_VALUES
 
 
 def every_key(**settings):
-    config = Config(data="rows.jsonl").model_dump(
-        mode="json", exclude={"reward_spread", "epochs", "keep"}, exclude_none=True
-    )
+    config = Config(data="rows.jsonl").model_dump(mode="json", exclude=set(EARLIER_VALUES), exclude_none=True)
     own = () if "encoder" in settings else parts.PARTS_ONLY_KEYS
     return yaml.safe_dump({key: value for key, value in config.items() if key not in own} | settings)
 
 
 def make_earlier(checkpoint):
     """Takes out what the earlier version did not store, and another key that a version might lack."""
-    tensors = load_file(agent := checkpoint / "agent.safetensors")
-    kept = {
-        f"averages.0.{name}": tensors[f"statistics.0.average.{name}"].clone() for name in ("mean", "spread", "weight")
-    }
-    save_file(kept | {"averages.0.sentences": torch.ones(())}, agent)
+    if tensors := load_file(agent := checkpoint / "agent.safetensors"):
+        names = ("mean", "spread", "weight")
+        kept = {f"averages.0.{name}": tensors[f"statistics.0.average.{name}"].clone() for name in names}
+        save_file(kept | {"averages.0.sentences": torch.ones(())}, agent)
     manifest = json.loads((checkpoint / "rlnlg.json").read_text())
     del manifest["predates"]
-    for key in ("reward_spread", "epochs", "keep", "mixer_shift"):
-        del manifest["config"][key], manifest["identity"][key]
+    for key in (*EARLIER_VALUES, "mixer_shift"):
+        del manifest["config"][key]
+        manifest["identity"].pop(key, None)
     manifest["files"][agent.name] = agent.stat().st_size
     (checkpoint / "rlnlg.json").write_text(json.dumps(manifest))
 
@@ -46,6 +45,23 @@ def test_an_earlier_run_resumes_in_its_rewards_own_units(options, tmp_path):
     whole, resumed = (load_file(run / "last/model.safetensors") for run in (tmp_path / "whole", options["out"]))
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
     assert yaml.safe_load((options["out"] / "config.yaml").read_text())["reward_spread"] == 0
+
+
+def test_an_earlier_run_keeps_the_defaults_that_it_began_with(options):
+    out, options = options["out"], {key: options[key] for key in options.keys() - {"lr", "control", "tune_decoding"}}
+    options |= {"task": "simplify", "metrics": "sari", "samples": 2}
+    then = {"steps": 2, "lr": 3e-4, "schedule": "constant", "temperature": 1, "kl": 0.005, "rl_select": "reward"}
+    rlnlg.run(**options, **then, keep="none", reward_spread=0, control=False, tune_decoding=False)
+    for stage in ("mle", "rl"):
+        make_earlier(out / stage / "last")
+    comparison = rlnlg.run(**options, rl_steps=3)
+    assert [(system["name"], system["budget"]["steps"]) for system in comparison["systems"][:-1]] == [
+        ("mle", 2),
+        ("rl", 5),
+    ]
+    written = yaml.safe_load((out / "config.yaml").read_text())
+    assert (written["keep"], written["temperature"], written["rl"]["select"]) == ("none", 1, "reward")
+    assert not (out / "rl-1").exists()
 
 
 def test_an_earlier_config_opens_with_the_keys_that_its_run_ignored(options, tmp_path):
