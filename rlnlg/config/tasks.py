@@ -7,7 +7,7 @@ from typing import Any
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 JUDGES_KEPT = "meaning,grammar"
 DIAGNOSTICS = ("length_ratio", "repetition")
-# An extract has the length that the user set, and no sentence twice, so there is nothing for the guard to stop.
+# An extract has a bounded length, and no sentence twice, so there is nothing for the guard to stop.
 EXTRACTION = {
     "model": "sentence-transformers/all-MiniLM-L6-v2",
     "guard": False,

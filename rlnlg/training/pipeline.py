@@ -48,14 +48,14 @@ def run_pipeline(layers: Sequence[Layer], store: Store, workers: Workers) -> Com
     rl = _with_possible_control(rl)
     control = mle or (prepare(layers, ("mle",), need_test=True, shared=shared) if rl.config.control else [])
     refuse_unused_keys(layers, [*control, rl], is_run=True)
-    rl_as_given = rl
+    given_model = rl.config.model
     minutes, started = rl.config.minutes, time.monotonic()
 
     with store.claimed("run"):
         mle = [_with_own_defaults(stage, store / "mle") for stage in mle]
         mle_keys = mle[0].key_usage if mle else _skipped_mle(rl)
         if store.read(CONFIG) is None:
-            write_config(store, to_yaml(mle_keys, rl_as_given.key_usage))
+            write_config(store, to_yaml(mle_keys, rl.key_usage))
         if mle:
             _train_mle(mle[0].with_settings(minutes=minutes and minutes * MLE_SHARE_OF_MINUTES), store, workers)
             rl = rl.starting_from(store / "mle")
@@ -63,7 +63,7 @@ def run_pipeline(layers: Sequence[Layer], store: Store, workers: Workers) -> Com
         rl = _with_own_defaults(rl, store / "rl")
         if not has_spent_budget(rl, store / "rl"):
             keep_finished(store)
-        write_config(store, to_yaml(mle_keys, rl.with_settings(model=rl_as_given.config.model).key_usage))
+        write_config(store, to_yaml(mle_keys, rl.with_settings(model=given_model).key_usage))
         left = minutes and max(minutes - (time.monotonic() - started) / 60, 1e-9) / (1 + rl.config.control)
         train_stage(rl.with_settings(minutes=left), store / "rl", workers)
         supervised = next(iter([*mle, *control]), None)
