@@ -1,4 +1,4 @@
-"""RL fine-tuning and honest evaluation of encoder-decoder text generators."""
+"""RL fine-tuning and honest evaluation of text generators."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -16,6 +16,7 @@ from rlnlg.cluster.workers import Workers
 from rlnlg.config import (
     Columns,
     Config,
+    Drawing,
     Generation,
     Layer,
     Placement,
@@ -25,6 +26,7 @@ from rlnlg.config import (
     resolve,
     search,
 )
+from rlnlg.data.completion import Completion
 from rlnlg.data.example import Example
 from rlnlg.data.formats import is_plain_text
 from rlnlg.data.lines import read_lines
@@ -50,9 +52,18 @@ from rlnlg.evaluation.report import render_html
 from rlnlg.evaluation.results import Comparison, Evaluation, evaluate_measured
 from rlnlg.evaluation.reward_metrics import Scorer, default_judges, judge_every_row, load_metrics
 from rlnlg.evaluation.subsets import groups_of, held_out_rows
-from rlnlg.evaluation.systems import System, SystemSpec, collect_outputs, report_unread, shared_settings, unread
+from rlnlg.evaluation.systems import (
+    System,
+    SystemSpec,
+    collect_outputs,
+    own_settings,
+    report_unread,
+    shared_settings,
+    unread,
+)
 from rlnlg.evaluation.tables import FORMATS, outputs_csv, row_scores_jsonl
 from rlnlg.evaluation.unused_options import refuse_unused_options
+from rlnlg.models.candidates import sample_outputs
 from rlnlg.models.generation import decode
 from rlnlg.models.in_memory import is_loaded_model, saved_copy
 from rlnlg.models.structured.planner import Planner
@@ -188,12 +199,20 @@ def generate(
 
     With `ranking`, an extractor gives a row for each example: its id, its output, and every sentence's rank and score.
     With `plans`, a model that plans gives such a row with its plan.
+    With `samples` and no `pick`, each row has its id and all of its `outputs`.
     """
-    settings, systems = _checked(options), [System(system)]
+    settings, systems = _checked(options, may_sample=True), [System(system)]
     refuse_unused_options(systems, settings)
     shared, model = shared_settings(systems, settings), systems[0].model
-    examples = task_rows(read_split(data, split, columns=resolve(Columns, [settings])), shared.task)
-    check_outputs([(system_outputs(len(examples)), out)], data, [system])
+    columns = resolve(Columns, [settings])
+    examples = task_rows(read_split(data, split, columns=columns), shared.task)
+    check_outputs([(system_outputs(len(examples)), out)], data, [systems[0].spec])
+    systems[0].plan_sampling(settings, Context(shared, training_rows(data, columns)), examples)
+    drawing = systems[0].drawing
+    if drawing and ranking:
+        raise UserError("ranking: it is of an extractor's own choice, and not of samples")
+    if drawing and drawing.samples and drawing.pick is None:
+        return _generate_samples(systems[0], examples, settings, out)
     if ranking and not (model and model.is_ranker):
         raise UserError(f"ranking: {systems[0].name} is not a trained extractor")
     if plans and not (model and shared.plan):
@@ -215,6 +234,19 @@ def generate(
     return rows if ranking or plans else [row["output"] for row in rows]
 
 
+def _generate_samples(system: System, examples: Sequence[Example], options: Layer, out: Place | None) -> list[Any]:
+    if out is not None and not is_json(Path(out)):
+        raise UserError(f"out: samples are written as JSON Lines, so {out} must be named .jsonl; or give --pick")
+    with _workers(options) as workers:
+        groups = system.samples(examples, own_settings(system, [system], options), workers)
+    say_columns(examples)
+    pairs = zip(examples, groups, strict=True)
+    rows = [{"id": example.id, "outputs": list(map(str, group)), **unread(group[0])} for example, group in pairs]
+    if out is not None:
+        write_outputs(out, rows)
+    return rows
+
+
 def evaluate(
     system: SystemSpec,
     data: Data,
@@ -228,8 +260,8 @@ def evaluate(
 
     `scores` is a JSON Lines file of each output's own scores.
     """
-    settings, systems = _checked(options), [System(system)]
-    check_outputs([(SCORES, scores)], data, [system])
+    settings, systems = _checked(options, may_sample=True), [System(system)]
+    check_outputs([(SCORES, scores)], data, [systems[0].spec])
     metrics, examples, context = _scored_rows(systems, data, split, settings)
     groups = groups_of(examples, group_by, systems)
     if groups or scores is not None:
@@ -266,7 +298,7 @@ def compare(
     `report` is an HTML page, each `table` is Markdown, LaTeX or CSV by its name, `outputs` is a CSV of the texts,
     and `scores` is a JSON Lines file of each output's own scores.
     """
-    settings, entries = _checked(options), read_entries(systems)
+    settings, entries = _checked(options, may_sample=True), read_entries(systems)
     tables = _listed(table)
     if unknown := [path for path in tables if Path(path).suffix.lower() not in FORMATS]:
         raise UserError(f"table: {unknown[0]} must be named {', '.join(FORMATS)}")
@@ -330,10 +362,16 @@ class Generator:
         system = System(model)
         if system.model is None:
             raise UserError(f"{model} is not a run, a checkpoint or a hub name")
-        given = _checked(options)
+        given = {**_checked(options, may_sample=True), **system.options}
         refuse_unused_options([system], given)
         self.name = system.name
         self.settings = resolve(Generation, [given], remembered=system.model.decoding_defaults(given))
+        if "prompt" not in given:
+            self.settings = system.model.with_default_prompt(self.settings)
+        system.plan_sampling(given, Context(self.settings), [])
+        self.drawing, self.picker = system.drawing, system.picker
+        if self.drawing and self.drawing.count > 1 and not self.picker:
+            raise UserError("samples: a loaded model gives one output for each text; give pick, or use generate")
         from rlnlg.models.factory import load_policy  # it imports torch, which scoring files must not
 
         self.policy = load_policy(system.model, self.settings, uses_cache=False)
@@ -346,9 +384,15 @@ class Generator:
         if isinstance(texts, str):
             return self([texts])[0]
         rows = list(texts)
-        outputs = decode(self.policy, read_examples(rows)) if rows else []
+        outputs = self._outputs(read_examples(rows)) if rows else []
         report_unread(self.name, outputs, self.settings)
         return [str(output) for output in outputs]
+
+    def _outputs(self, examples: Sequence[Example]) -> list[Completion]:
+        if self.drawing is None:
+            return decode(self.policy, examples)
+        groups = sample_outputs(self.policy, examples, self.drawing, self.settings)
+        return self.picker(groups, examples) if self.picker else [group[0] for group in groups]
 
 
 def load(model: Place, **options: Any) -> Generator:
@@ -373,11 +417,14 @@ def _listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, str | os.PathLike) else list(values)
 
 
-def _checked(options: Layer) -> Layer:
-    given = read_layers((), options)[0]
+def _checked(options: Layer, may_sample: bool = False) -> Layer:
+    sampling = {key: options[key] for key in Drawing.model_fields if may_sample and options.get(key) is not None}
+    given = read_layers(
+        (), {key: options[key] for key in options if not may_sample or key not in Drawing.model_fields}
+    )[0]
     if unused := given.keys() - {*Generation.model_fields, *Placement.model_fields, *Columns.model_fields}:
         raise UserError(f"{min(unused)} is an option of training only")
-    return given
+    return {**given, **sampling}
 
 
 def _scored_rows(
@@ -390,4 +437,7 @@ def _scored_rows(
     needs_references = any(metric.needs_references for metric in metrics)
     examples = held_out_rows(systems, data, split, options) or read_split(data, split, needs_references, columns)
     check_language(metrics, examples)
-    return metrics, task_rows(examples, settings.task), context
+    examples = task_rows(examples, settings.task)
+    for system in systems:
+        system.plan_sampling(options, context, examples)
+    return metrics, examples, context

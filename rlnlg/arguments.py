@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from rlnlg.config import STAGES, TASKS, Columns, Config, Generation, Placement, Scope
+from rlnlg.config import STAGES, TASKS, Columns, Config, Drawing, Generation, Placement, Scope
 from rlnlg.config.defaults import choices, default_text, description
 from rlnlg.config.keys import Keys
 from rlnlg.config.schema import STAGE_KEYS
@@ -100,7 +100,7 @@ def _add_key(group: Any, key: str, is_shown: bool = True) -> None:
     settings: dict[str, Any] = {"metavar": "|".join(choices(key)) or ("N" if annotation in (int, float) else None)}
     if annotation is bool:
         settings = {"metavar": "on|off", "nargs": "?", "const": "on"}
-    if key == "prompt":
+    if key in ("prompt", "system_prompt"):
         settings["type"] = with_line_breaks
     text = f"{description(key)}{_defaults(key)}".replace("%", "%%") if is_shown else argparse.SUPPRESS
     group.add_argument(_flag(key), help=text, **settings)
@@ -167,6 +167,9 @@ def _submit(parser: Parser) -> None:
 def _decoded_rows(parser: Parser) -> None:
     parser.add_argument("--data", required=True, help="the rows: a file, a folder of splits, or hf:NAME (required)")
     parser.add_argument("--split", choices=("train", "validation", "test"), help="the split to read (default: test)")
+    group = parser.add_argument_group(Drawing.title)
+    for key, field in Drawing.model_fields.items():
+        group.add_argument(_flag(key), metavar="REWARD|mbr" if key == "pick" else "N", help=field.description)
     parser.add_sections(Generation, Columns, Placement)
 
 
@@ -192,7 +195,12 @@ def _evaluate(parser: Parser) -> None:
 
 
 def _compare(parser: Parser) -> None:
-    parser.add_argument("systems", nargs="+", metavar="SYSTEM", help=f"{SYSTEM}; NAME=PATTERN groups seeds")
+    parser.add_argument(
+        "systems",
+        nargs="+",
+        metavar="SYSTEM",
+        help=f"{SYSTEM}; NAME=PATTERN groups seeds; MODEL(key=value) decodes one in its own way",
+    )
     _scoring(parser)
     parser.add_argument("--table", metavar="FILE", action="append", help="also write a table as .md, .tex or .csv")
     parser.add_argument("--outputs", metavar="FILE.csv", help="also write the outputs side by side")

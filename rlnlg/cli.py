@@ -31,9 +31,8 @@ def _print(command: str, result: Any, options: dict[str, Any]) -> None:
     from rlnlg.evaluation.printing import print_comparison, print_evaluation, print_reward_check
 
     if command == "generate":
-        render = json.dumps if options.keys() & {"ranking", "plans"} else as_line
         if "out" not in options:
-            sys.stdout.writelines(render(row) + "\n" for row in result)
+            sys.stdout.writelines((as_line(row) if isinstance(row, str) else json.dumps(row)) + "\n" for row in result)
     elif command == "evaluate":
         print_evaluation(result)
     elif command == "train":

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times an RL step beside a plain loop, or (`scaling`) shows how its time and memory grow.
+"""Times an RL step beside a plain loop or TRL, or (`scaling`) shows how its time and memory grow.
 
 Each side has a process of its own, so that peak memory is its alone. The sides take a step in turn, so that a busy
 machine slows both alike. The first step of each is not counted.
@@ -16,13 +16,21 @@ from dataclasses import dataclass, field
 from multiprocessing import get_context
 from typing import Any
 
-from steps import PlainStep, RlnlgStep, now, workload
+from steps import PlainStep, RlnlgStep, TrlStep, now, workload
 
 from rlnlg.data.example import Example
 from rlnlg.data.splits import read_split
 
 LONG = {"model": "google-t5/t5-small", "prompt": "summarize: ", "batch_size": 4, "max_output_tokens": 96}
 SHORT = {"model": "google/flan-t5-small", "prompt": "Simplify: ", "batch_size": 8, "max_output_tokens": 64}
+CAUSAL = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "agent": "grpo", "batch_size": 2, "max_source_tokens": 1024}
+WORKLOADS = {
+    "long": LONG,
+    "short": SHORT,
+    "scaling": LONG,
+    "dialogue": {**CAUSAL, "prompt": "Summarize this dialogue: ", "max_output_tokens": 64},
+    "story": {**CAUSAL, "prompt": "Write a long story that begins: ", "max_output_tokens": 192},
+}
 SCALING = [(4, 48), (4, 96), (4, 192), (4, 384), (16, 96)]
 """Sources a step, and tokens in every output."""
 
@@ -52,7 +60,8 @@ def rouge_score_reward(outputs: Sequence[str], rows: Sequence[Example]) -> list[
 def take_step(side: str, settings: dict[str, Any]) -> Measurement:
     """Runs in the side's own process, which keeps its model from one call to the next."""
     if side not in _steps:
-        _steps[side] = RlnlgStep(settings) if side == "rlnlg" else PlainStep(settings, rouge_score_reward)
+        peer = TrlStep if side == "trl" else PlainStep
+        _steps[side] = RlnlgStep(settings) if side == "rlnlg" else peer(settings, rouge_score_reward)
     started = now()
     tokens = _steps[side]()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
@@ -75,10 +84,11 @@ def measure(runs: Sequence[tuple[str, dict[str, Any]]], steps: int) -> list[Meas
 
 
 def side_by_side(settings: dict[str, Any], steps: int) -> None:
-    plain, ours = measure([("plain", settings), ("rlnlg", settings)], steps)
-    for name, side in (("plain", plain), ("rlnlg", ours)):
-        print(f"{name}: {side.rate:.0f} tokens/s, {side.seconds / steps:.2f} s a step, peak {side.gib:.2f} GiB")
-    print(f"ratios: speed {ours.rate / plain.rate:.2f}, memory {ours.gib / plain.gib:.3f}")
+    peer_name = "trl" if settings["agent"] == "grpo" else "plain"
+    peer, ours = measure([(peer_name, settings), ("rlnlg", settings)], steps)
+    for name, side in ((peer_name, peer), ("rlnlg", ours)):
+        print(f"{name}: {side.rate:.1f} tokens/s, {side.seconds / steps:.2f} s a step, peak {side.gib:.2f} GiB")
+    print(f"ratios: speed {ours.rate / peer.rate:.2f}, memory {ours.gib / peer.gib:.3f}")
     print("time:", ", ".join(f"{phase} {seconds / ours.seconds:.1%}" for phase, seconds in ours.phases.items()))
 
 
@@ -90,14 +100,15 @@ def scaling(settings: dict[str, Any], steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=["long", "short", "scaling"])
-    parser.add_argument("data", help="CNN/DM for long and scaling, ASSET for short")
+    parser.add_argument("workload", choices=list(WORKLOADS), help="dialogue and story need the trl package")
+    parser.add_argument("data", help="CNN/DM for long and scaling, ASSET for short and story, DialogSum for dialogue")
+    parser.add_argument("--lora", type=int, default=0, help="a rank, for dialogue and story")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--model", help="in place of the workload's")
     arguments = parser.parse_args()
     rows = read_split(arguments.data, "train", need_references=True)[: 16 * (arguments.steps + 1)]
-    settings = workload(**(SHORT if arguments.workload == "short" else LONG), data=rows, precision=arguments.precision)
+    settings = workload(**WORKLOADS[arguments.workload], data=rows, precision=arguments.precision, lora=arguments.lora)
     settings["model"] = arguments.model or settings["model"]
     (scaling if arguments.workload == "scaling" else side_by_side)(settings, arguments.steps)
 

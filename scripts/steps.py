@@ -1,9 +1,11 @@
-"""One RLOO step, two ways: as rlnlg takes it, and as a plain loop over `generate` does."""
+"""One RL step, three ways: as rlnlg takes it, as TRL does, and as a plain loop over `generate` does."""
 
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from queue import Queue
+from threading import Thread
 from typing import Any
 from unittest.mock import patch
 
@@ -65,6 +67,81 @@ class RlnlgStep:
             return result
 
         return patch.object(owner, name, timed)
+
+
+class TrlStep:
+    """One step of TRL's GRPOTrainer, as fast as its options allow without vLLM: no KL term, no recomputation."""
+
+    def __init__(self, settings: dict[str, Any], reward: Reward) -> None:
+        self.settings, self.reward = settings, reward
+        self.phases: Counter[str] = Counter()
+        self.requests: Queue[None] = Queue()
+        self.results: Queue[int | BaseException] = Queue()
+        Thread(target=self._serve, daemon=True).start()
+        self._result()  # the trainer is built, and waits before its first step
+
+    def __call__(self) -> int:
+        self.requests.put(None)
+        return self._result()
+
+    def _result(self) -> int:
+        if isinstance(result := self.results.get(), BaseException):
+            raise result
+        return result
+
+    def _serve(self) -> None:
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                self._train(folder)
+        except BaseException as error:
+            self.results.put(error)
+
+    def _train(self, folder: str) -> None:
+        from datasets import Dataset
+        from peft import LoraConfig
+        from transformers import PrinterCallback, TrainerCallback
+        from trl import GRPOConfig, GRPOTrainer
+
+        settings, rows, tokens = self.settings, self.settings["data"], [0]
+
+        def reward(completions: Any, completion_ids: Any, number: list[int], **_: Any) -> Sequence[float]:
+            tokens.append(sum(map(len, completion_ids)))
+            return self.reward([chat[0]["content"] for chat in completions], [rows[index] for index in number])
+
+        def wait(*_: Any, **__: Any) -> None:
+            self.results.put(tokens[-1])
+            self.requests.get()
+
+        pause = TrainerCallback()
+        pause.on_train_begin = pause.on_step_end = wait
+        prompts = [[{"role": "user", "content": settings["prompt"] + row.source}] for row in rows]
+        config = GRPOConfig(
+            output_dir=folder,
+            max_steps=len(rows),
+            per_device_train_batch_size=settings["batch_size"] * settings["samples"],
+            num_generations=settings["samples"],
+            max_completion_length=settings["max_output_tokens"],
+            learning_rate=settings["lr"],
+            beta=0.0,
+            shuffle_dataset=False,
+            gradient_checkpointing=False,
+            bf16=settings["precision"] == "bf16",
+            use_cpu=not torch.cuda.is_available(),
+            model_init_kwargs={"dtype": "float32"},
+            report_to="none",
+            save_strategy="no",
+            disable_tqdm=True,
+        )
+        trainer = GRPOTrainer(
+            settings["model"],
+            reward_funcs=reward,
+            args=config,
+            train_dataset=Dataset.from_dict({"prompt": prompts, "number": range(len(rows))}),
+            peft_config=LoraConfig(r=settings["lora"], target_modules="all-linear") if settings["lora"] else None,
+            callbacks=[pause],
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
 
 
 class PlainStep:

@@ -66,13 +66,21 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
-    """A tiny T5 that has learnt a little of the toy task, so that its outputs end and are not degenerate."""
+    return taught_a_little("flan-t5", tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def causal_folder(tmp_path_factory):
+    return taught_a_little("llama", tmp_path_factory.mktemp("causal"))
+
+
+def taught_a_little(family, folder):
+    """A tiny model that has learnt a little of the toy task, so that its outputs end and are not degenerate."""
     import rlnlg
     from tests.tiny import load_alone, saved, tiny_model, toy_rows
 
-    folder = tmp_path_factory.mktemp("tiny")
     rlnlg.train(
-        model=saved(folder / "random", *tiny_model("flan-t5")),
+        model=saved(folder / "random", *tiny_model(family)),
         data=toy_rows(600, seed=9),
         out=folder / "run",
         **{"steps": 120, "lr": 0.01, "eval_every": 0, "precision": "fp32", "dropout": False, "order": "random"},

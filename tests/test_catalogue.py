@@ -94,6 +94,6 @@ def test_the_gpu_check_finds_parity_on_whatever_device_there_is():
 
 def test_the_benchmark_reports_both_sides_and_accounts_for_the_step(options):
     report = script("benchmark.py", "long", options["data"], "--model", options["model"], "--steps", "1")
-    plain, ours = map(float, re.findall(r"(\d+) tokens/s", report))
+    plain, ours = map(float, re.findall(r"([\d.]+) tokens/s", report))
     assert float(re.search(r"speed ([\d.]+)", report)[1]) == pytest.approx(ours / plain, rel=0.1, abs=0.01)
     assert re.findall(r"(\w+) [\d.]+%", report) == ["encode", "sample", "guard", "score", "backward", "optimiser"]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
-from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from rlnlg.config import Generation
 from rlnlg.data.example import Example
@@ -45,6 +45,29 @@ CONFIGS = {
 }
 FAST = ["t5", "flan-t5", "mt5", "bart", "mbart", "marian", "pegasus"]
 
+GPT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.2, "bos_token_id": 0}
+LLAMA = {**GPT, "intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+WINDOW = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+CAUSAL = {
+    "llama": LLAMA,
+    "mistral": {**LLAMA, "sliding_window": 6},
+    "qwen2": {**LLAMA, **WINDOW, "use_sliding_window": True},
+    "qwen3": LLAMA,
+    "smollm3": {**LLAMA, "no_rope_layers": [1, 0]},
+    "gemma": {**LLAMA, "tie_word_embeddings": False},
+    "gemma3_text": {**LLAMA, **WINDOW, "tie_word_embeddings": False},
+    "gpt2": GPT,
+    "gpt_neox": {**GPT, "intermediate_size": 48},
+    "gemma2": {**LLAMA, **WINDOW, "final_logit_softcapping": 3.0, "tie_word_embeddings": False},
+    "opt": {**GPT, "ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.2},
+    "bloom": {**GPT, "tie_word_embeddings": False},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4, "tie_word_embeddings": False},
+}
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<{{ message.role }}> {{ message.content }} <end> {% endfor %}"
+    "{% if add_generation_prompt %}<assistant> {% endif %}"
+)
+
 
 def tokenizer_for(family, words=WORDS):
     """T5's special tokens are pad 0 and end 1; BART's are start 0, pad 1 and end 2."""
@@ -59,18 +82,37 @@ def tokenizer_for(family, words=WORDS):
     return PreTrainedTokenizerFast(tokenizer_object=backend, **names)
 
 
+def causal_tokenizer(words=WORDS, chat=True):
+    """With a chat template, an answer ends in another token than a text does."""
+    tokenizer = tokenizer_for("bart", words)
+    if chat:
+        tokenizer.add_tokens(["<system>", "<user>", "<assistant>", "<end>"], special_tokens=True)
+        tokenizer.chat_template = CHAT_TEMPLATE
+    else:
+        tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing("$A")
+        tokenizer.pad_token = None
+    return tokenizer
+
+
 def tiny_model(family="t5", words=WORDS, seed=0, **changes):
+    if family in CAUSAL:
+        tokenizer = causal_tokenizer(words, chat=family != "gpt2")
+        return model_for(tokenizer, family, {**CAUSAL[family], **changes}, seed=seed), tokenizer
     tokenizer = tokenizer_for(family, words)
     kind, sizes = CONFIGS[family]
     has_own_head = "t5" in family and family != "t5"  # as the released models have
     return model_for(tokenizer, kind, {**sizes, **changes}, has_own_head, seed), tokenizer
 
 
+def auto_class(config):
+    return AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+
+
 def model_for(tokenizer, kind, sizes, has_own_head=False, seed=0):
     ids = {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id}
     torch.manual_seed(seed)
     config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), **{**ids, **sizes})
-    model = AutoModelForSeq2SeqLM.from_config(config).eval()
+    model = auto_class(config).from_config(config).eval()
     with torch.no_grad():
         if has_own_head:
             model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight) * 0.2)
@@ -160,7 +202,7 @@ def flat(tensors):
 
 def load_alone(folder):
     """As someone without rlnlg would."""
-    return AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    return auto_class(AutoConfig.from_pretrained(folder)).from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
 
 
 def generate_alone(model, tokenizer, texts, **settings):

@@ -16,6 +16,8 @@ from rlnlg.rewards.constraints import Constraint
 from rlnlg.rewards.guard import Guard
 from rlnlg.runtime.group import ALONE, Group
 
+ABSTAINED = "/abstained"
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -66,6 +68,23 @@ class StepMetrics(dict[str, float]):
 
     def add(self, name: str, amounts: Tensor, divisor: float = 1) -> None:
         self[name] = self.get(name, 0.0) + float(amounts.detach().sum()) / divisor
+
+    def add_scored(self, name: str, values: Tensor, samples: int) -> None:
+        """Adds to a mean over samples, of which a reward may have abstained on some by giving NaN."""
+        abstained = values.isnan()
+        self.add(name, values.masked_fill(abstained, 0), samples)
+        if abstained.any():
+            self.add(name + ABSTAINED, abstained, samples)
+
+
+def without_abstentions(figures: dict[str, float]) -> dict[str, float]:
+    """Makes each reward's mean one over the samples that it scored. If it scored none, it has no mean."""
+    for key in [key for key in figures if key.endswith(ABSTAINED)]:
+        name, scored = key.removesuffix(ABSTAINED), 1 - figures[key]
+        mean = figures.pop(name)
+        if scored > 1e-9:
+            figures[name] = mean / scored
+    return figures
 
 
 def summed(shares: Iterable[Mapping[str, float]]) -> dict[str, float]:

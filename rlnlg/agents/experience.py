@@ -83,10 +83,11 @@ class Experience(Rollout):
     """A rollout with its log-probabilities and its shaped rewards. An objective is given this."""
 
     log_probs: Tensor  # (sources, samples, positions): under the policy that sampled, with no gradient
-    reference_log_probs: Tensor | None  # under the starting model, unless `kl` is 0
+    reference_log_probs: Tensor | None  # under the starting model, if the KL penalty or the objective needs it
     returns: Tensor  # (sources, samples, sentences): the rescaled rewards less the KL and entropy terms
     shaped: Tensor  # the same shape: what advantages are estimated from, with degenerate samples ranked last
     penalties: Tensor  # the same shape: the KL and entropy terms
+    action_penalties: Tensor  # (sources, samples, positions): those terms for each action
 
     @property
     def shaped_rewards(self) -> Tensor:

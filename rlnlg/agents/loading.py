@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rlnlg.agents.algorithms import ALGORITHMS, Algorithm
+from rlnlg.agents.objectives import reinforce
 from rlnlg.errors import UserError
 from rlnlg.rewards.picklable import Picklable
 from rlnlg.rewards.user_code import fingerprint, import_object, users_code
@@ -53,7 +54,7 @@ def _load(name: str, spec: AgentSpec) -> LoadedAlgorithm:
 
 
 def _is_users(function: Any) -> bool:
-    return getattr(function, "__module__", None) != Algorithm.__module__
+    return getattr(function, "__module__", None) not in (Algorithm.__module__, reinforce.__module__)
 
 
 def _fingerprint(algorithm: Algorithm) -> str:

@@ -6,34 +6,20 @@ from functools import partial
 from typing import Any, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rlnlg.agents.agent import Agent, Batch, Feedback, StepMetrics, summed
+from rlnlg.agents.agent import Agent, Batch, Feedback, StepMetrics, summed, without_abstentions
 from rlnlg.agents.algorithms import Algorithm, leave_one_out
 from rlnlg.agents.constraints import Multiplier, constrained
-from rlnlg.agents.experience import Experience, Rollout, Signals, noise, prefix_length, roll_out
+from rlnlg.agents.critic import ValueHead, generalised_advantages, on_last_actions
+from rlnlg.agents.experience import Experience, Rollout, SentenceCredit, Signals, noise, prefix_length, roll_out
 from rlnlg.agents.mle import reference_loss
 from rlnlg.agents.shaping import Outcomes, RewardStatistics, shape
+from rlnlg.agents.trust import DelayedPolicy, KlController
 from rlnlg.config import Config
 from rlnlg.data.completion import Completion
 from rlnlg.models.policy import Actions, Policy, Sampling, Scores
 from rlnlg.runtime.group import ALONE, Group
-
-
-class LearnedBaseline(nn.Module):
-    """A critic that predicts the reward from the decoder's state before each action (Ranzato et al., 2016).
-
-    It predicts in standard deviations from the moving average, so one learning rate suits every reward.
-    """
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.zeros(width))
-
-    def forward(self, states: Tensor) -> Tensor:
-        width = len(self.weight)
-        return F.layer_norm(states.to(self.weight.dtype), (width,)) @ self.weight / width**0.5
 
 
 @dataclass(frozen=True)
@@ -43,6 +29,7 @@ class MicroBatch:
     batch: Batch
     experience: Experience
     advantages: Tensor  # (sources, samples, positions)
+    value_targets: Tensor | None
 
 
 class PolicyGradient(Agent):
@@ -53,12 +40,16 @@ class PolicyGradient(Agent):
 
     def __init__(self, policy: Policy, config: Config, algorithm: Algorithm, feedback: Feedback) -> None:
         super().__init__(policy, config, algorithm, feedback)
-        self.reference = policy.frozen() if config.kl or feedback.constraints else None
+        self.scores_reference = bool(config.kl) or algorithm.needs_reference
+        self.reference = policy.frozen() if self.scores_reference or feedback.constraints else None
+        self.kl_controller = KlController(config.kl, config.kl_target) if config.kl and config.kl_target else None
+        self.delayed = DelayedPolicy(policy) if algorithm.masked else None
+        self.masker: Policy | None = None
         self.sampling = Sampling(config.temperature, config.min_output_tokens)
         self.columns = config.samples + algorithm.greedy
         self.statistics = nn.ModuleList(RewardStatistics(config) for _ in range(feedback.turns))
         self.multipliers = nn.ModuleList(Multiplier(*constraint) for constraint in feedback.constraints)
-        self.critic = LearnedBaseline(policy.state_width) if algorithm.baseline == "learned" else None
+        self.critic = ValueHead(policy.state_width) if algorithm.baseline == "learned" or algorithm.gae else None
         self.to(policy.device, torch.float64 if config.precision == "fp64" else None)
 
     def statistics_at(self, step: int) -> RewardStatistics:
@@ -69,9 +60,14 @@ class PolicyGradient(Agent):
     def _multipliers(self) -> Sequence[Multiplier]:
         return cast(Sequence[Multiplier], self.multipliers)
 
+    @property
+    def kl_weight(self) -> float:
+        return float(self.kl_controller.weight) if self.kl_controller else self.config.kl
+
     def updates(self, batch: Batch, group: Group = ALONE) -> Iterator[dict[str, float]]:
         statistics, sources = self.statistics_at(batch.step), len(batch.examples)
         share = batch.share(group)
+        self.masker = self.delayed.at(batch.step) if self.delayed else None
         rollouts: list[Rollout] = []
         scale_figures = {}
         # Rewards are rescaled by what earlier steps measured. Until there is a measure, a step takes its own.
@@ -84,7 +80,11 @@ class PolicyGradient(Agent):
         outcomes = Outcomes(*self._joined(rows))
         statistics.update_baselines(outcomes)
         scale_figures = scale_figures or statistics.scale.update(outcomes.rewards, outcomes.severity == 0)
-        yield summed(figures) | scale_figures | self._update_multipliers(kept, outcomes.severity == 0, group)
+        totals = without_abstentions(summed(figures))
+        if self.kl_controller:
+            totals["kl_weight"] = self.kl_weight
+            self.kl_controller.update(totals["kl"] / max(totals["length"], 1))
+        yield totals | scale_figures | self._update_multipliers(kept, outcomes.severity == 0, group)
 
         for _ in range(self.algorithm.epochs - 1):
             yield summed(group.gather(partial(self._later_epoch, kept, sources)))
@@ -99,19 +99,20 @@ class PolicyGradient(Agent):
             encoding = self.policy.encode(batch.examples)
             rollout = rollouts.pop(0) if rollouts else self.collect(batch, encoding)
             reference_log_probs = self._reference_log_probs(rollout)
-            scores = self._score(encoding, rollout.actions, states=self.critic is not None)
+            scores = self._score(encoding, rollout.actions)
+            if reference_log_probs is not None and self.masker:  # the KL is measured without the mask
+                reference_log_probs += scores.log_probs.detach() - self._unmasked(self.policy, encoding, rollout)
 
             statistics = self.statistics_at(batch.step)
             add_signals = partial(constrained, self._multipliers, rollout.signals, statistics.scale.spread)
-            experience = shape(rollout, scores, reference_log_probs, statistics, self.algorithm, add_signals)
-            advantages, critic_loss = self.estimate(experience, scores, statistics)
-            kept.append(MicroBatch(batch, experience, advantages * rollout.actions.mask.to(advantages.device)))
+            experience = shape(
+                rollout, scores, reference_log_probs, statistics, self.algorithm, self.kl_weight, add_signals
+            )
+            kept.append(MicroBatch(batch, experience, *self.estimate(experience, scores, statistics)))
             loss = self.loss(kept[-1], encoding, scores, sources, figures)
-            (loss + critic_loss / samples).backward()
+            (loss + self._value_loss(kept[-1], scores, samples, figures)).backward()
 
             self._log_samples(experience, samples, figures)
-            if self.critic:
-                figures.add("baseline_loss", critic_loss, samples)
             outcomes += _as_rows(Outcomes.of(experience))
         return figures, outcomes
 
@@ -121,7 +122,10 @@ class PolicyGradient(Agent):
         for part in kept:
             encoding = self.policy.encode(part.batch.examples)
             scores = self._score(encoding, part.experience.actions)
-            self.loss(part, encoding, scores, sources, figures).backward()
+            loss = self.loss(part, encoding, scores, sources, figures)
+            if self.algorithm.gae:
+                loss = loss + self._value_loss(part, scores, sources * self.config.samples, figures)
+            loss.backward()
             log_ratio = (scores.log_probs - part.experience.log_probs)[:, : self.config.samples]
             figures.add("approx_kl", log_ratio.expm1() - log_ratio, sources * self.config.samples)
         return figures
@@ -131,7 +135,9 @@ class PolicyGradient(Agent):
         prefix = self._prefix(batch)
         columns = self.columns + bool(self.multipliers)  # constraints also need each source's greedy output
         uniform = noise(batch, self.config, columns, self.policy.max_actions)
-        actions = self.policy.sample(encoding, uniform, self.sampling, prefix)
+        with torch.no_grad():
+            within = self.masker.encode(batch.examples) if self.masker else None
+        actions = self.policy.sample(encoding, uniform, replace(self.sampling, within=within), prefix)
         if not self.multipliers:
             return roll_out(self.feedback, self.policy, batch, actions, self.config.intermediate)
         drawn = actions.columns(slice(self.columns))
@@ -168,27 +174,29 @@ class PolicyGradient(Agent):
             metrics |= multiplier.update(Signals(samples, shortfalls[:, 0]), is_sound)
         return metrics
 
-    def estimate(self, experience: Experience, scores: Scores, statistics: RewardStatistics) -> tuple[Tensor, Tensor]:
-        """The advantages of the actions, and the learned baseline's squared error."""
+    def estimate(
+        self, experience: Experience, scores: Scores, statistics: RewardStatistics
+    ) -> tuple[Tensor, Tensor | None]:
+        """The advantages of the actions, and what any value head should have predicted for them."""
         advantages = self._sentence_advantages(experience, statistics)  # (sources, samples, sentences)
         is_degenerate = experience.severity[..., None] > 0
-        if experience.credit:
-            # The guard judges whole outputs, so every action of a degenerate one gets its lowest advantage.
-            numbers = torch.arange(advantages.shape[-1], device=advantages.device)
-            is_padding = numbers >= experience.sentences.amax(1)[:, None, None]
-            lowest = advantages.masked_fill(is_padding, torch.inf).amin(-1, keepdim=True)
-            advantages = torch.where(is_degenerate, lowest, experience.credit.by_action(advantages))
-
-        critic_loss = advantages.new_zeros(())
+        mask = experience.actions.mask.to(advantages.device)
         spread = statistics.average.spread.clamp(min=self.config.reward_spread)
-        if self.critic and spread > 0:
-            errors = advantages / spread - self.critic(scores.states)  # (sources, samples, positions)
-            mask = experience.actions.mask.to(errors.device)
-            critic_loss = ((errors.square() * mask).sum(-1) / mask.sum(-1).clamp(min=1)).sum()
-            advantages = errors.detach() * spread
+        value_targets = None
+        if self.critic and self.algorithm.gae:
+            values = self.critic(scores.states).detach()
+            penalties = experience.action_penalties / self._advantage_unit(statistics)
+            advantages = generalised_advantages(on_last_actions(advantages, experience) - penalties, values, mask)
+            value_targets = advantages + values
+        else:
+            if experience.credit:
+                advantages = _by_action(advantages, experience, experience.credit)
+            if self.critic and spread > 0:
+                value_targets = advantages / spread
+                advantages = (value_targets - self.critic(scores.states).detach()) * spread
         advantages = torch.where(is_degenerate, advantages.clamp(max=0), advantages)
         advantages[:, self.config.samples :] = 0  # the greedy output is only a baseline
-        return advantages, critic_loss
+        return advantages * mask, value_targets
 
     def _sentence_advantages(self, experience: Experience, statistics: RewardStatistics) -> Tensor:
         """Calls the algorithm's estimator, with a row for each source and sentence."""
@@ -198,7 +206,8 @@ class PolicyGradient(Agent):
             rewards = rewards - statistics.mean_return(experience) / unit
         by_sentence = rewards.transpose(1, 2)  # (sources, sentences, samples)
         advantages = self.algorithm.estimate(by_sentence.flatten(0, 1)).reshape(by_sentence.shape).transpose(1, 2)
-        if self.algorithm.standardised:  # a penalty that was standardised with the reward would lose its weight
+        if self.algorithm.standardised and not self.algorithm.gae:
+            # A penalty that was standardised with the reward would lose its weight.
             return advantages - leave_one_out(experience.penalties) / unit
         return advantages
 
@@ -220,6 +229,16 @@ class PolicyGradient(Agent):
         figures.add("loss", loss)
         return loss
 
+    def _value_loss(self, part: MicroBatch, scores: Scores, samples: int, figures: StepMetrics) -> Tensor | float:
+        """The value head's share of the whole batch's loss. Its gradient does not reach the policy."""
+        if self.critic is None:
+            return 0.0
+        loss = part.advantages.new_zeros(())
+        if part.value_targets is not None and scores.states is not None:
+            loss = self.critic.loss(scores.states, part.value_targets, part.experience.actions.mask) / samples
+        figures.add("baseline_loss", loss)
+        return loss
+
     def _advantage_unit(self, statistics: RewardStatistics) -> float:
         """The divisor that puts rewards and penalties in standard deviations, as for GRPO. Otherwise it is 1."""
         return (statistics.scale.spread or 1.0) if self.algorithm.standardised else 1.0
@@ -234,14 +253,20 @@ class PolicyGradient(Agent):
         tokens = prefix_length(self.config, batch.step) if self.algorithm.reference_prefix else 0
         return self.policy.targets(batch.examples, batch.references).truncated(tokens) if tokens else None
 
-    def _score(self, encoding: Any, actions: Actions, states: bool = False) -> Scores:
+    def _score(self, encoding: Any, actions: Actions) -> Scores:
+        states = self.critic is not None
         return self.policy.score(encoding, actions, self.sampling, entropy=self.config.entropy > 0, states=states)
 
     @torch.no_grad()
     def _reference_log_probs(self, rollout: Rollout) -> Tensor | None:
-        if self.reference is None or not self.config.kl:
+        if self.reference is None or not self.scores_reference:
             return None
-        return self.reference.score(self.reference.encode(rollout.examples), rollout.actions, self.sampling).log_probs
+        return self._unmasked(self.reference, self.reference.encode(rollout.examples), rollout)
+
+    @torch.no_grad()
+    def _unmasked(self, policy: Policy, encoding: Any, rollout: Rollout) -> Tensor:
+        """The samples' log-probabilities over the whole vocabulary."""
+        return policy.score(encoding, replace(rollout.actions, excluded=None), self.sampling).log_probs
 
     @torch.no_grad()
     def _collect_early(self, share: Batch, rollouts: list[Rollout]) -> list[Any]:
@@ -256,12 +281,20 @@ class PolicyGradient(Agent):
         if experience.reference_log_probs is not None:
             figures.add("kl", (experience.log_probs - experience.reference_log_probs)[:, drawn], samples)
         for name, values in experience.figures().items():
-            figures.add(name, values[:, drawn], samples)
+            figures.add_scored(name, values[:, drawn], samples)
 
     def _joined(self, shares: Sequence[list[Any]]) -> tuple[Tensor, ...]:
         """Turns every worker's rows back into tensors over the whole batch."""
         rows = [row for share in shares for row in share]
         return torch.tensor(rows, dtype=torch.float64, device=self.policy.device).unbind(-1)
+
+
+def _by_action(advantages: Tensor, experience: Experience, credit: SentenceCredit) -> Tensor:
+    """Gives each action its sentence's advantage. Every action of a degenerate output gets that output's lowest."""
+    numbers = torch.arange(advantages.shape[-1], device=advantages.device)
+    is_padding = numbers >= experience.sentences.amax(1)[:, None, None]
+    lowest = advantages.masked_fill(is_padding, torch.inf).amin(-1, keepdim=True)
+    return torch.where(experience.severity[..., None] > 0, lowest, credit.by_action(advantages))
 
 
 def _as_rows(tensors: Sequence[Tensor]) -> list[Any]:

@@ -25,6 +25,7 @@ def shape(
     reference_log_probs: Tensor | None,
     statistics: "RewardStatistics",
     algorithm: Algorithm,
+    kl_weight: float,
     add_signals: Callable[[Tensor], Tensor] | None = None,
 ) -> Experience:
     """Turns the rewards that the environment paid into those that the algorithm learns from.
@@ -34,9 +35,10 @@ def shape(
     config, log_probs = statistics.config, scores.log_probs.detach()
     penalties = torch.zeros_like(log_probs)
     if reference_log_probs is not None:
-        penalties = config.kl * (log_probs - reference_log_probs)
+        penalties = kl_weight * (log_probs - reference_log_probs)
     if scores.entropy is not None:  # as a reward, it credits an action with the entropy that it leads to
         penalties = penalties - config.entropy * scores.entropy.detach()
+    action_penalties = penalties
     penalties = rollout.by_sentence(penalties)  # (sources, samples, sentences)
     rescaled = statistics.scale(rollout.sentence_rewards)
     if add_signals:
@@ -59,6 +61,7 @@ def shape(
         returns=returns,
         shaped=shaped,
         penalties=torch.where(severity > 0, worst_penalty, penalties),
+        action_penalties=action_penalties,
     )
 
 

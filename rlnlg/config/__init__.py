@@ -1,7 +1,7 @@
 """The typed experiment: its keys, each task's defaults, and how files and flags merge."""
 
 from rlnlg.config.defaults import STAGES, Stage
-from rlnlg.config.generation import Generation
+from rlnlg.config.generation import Drawing, Generation
 from rlnlg.config.keys import Scope
 from rlnlg.config.layers import Layer, merged, read_layers, resolve, to_yaml
 from rlnlg.config.schema import DATA_KEYS, Columns, Config, Placement
@@ -13,6 +13,7 @@ __all__ = [
     "TASKS",
     "Columns",
     "Config",
+    "Drawing",
     "Generation",
     "Layer",
     "Placement",

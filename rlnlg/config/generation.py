@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from rlnlg.config.keys import Count, Keys, Needs, Off, Positive, PositiveCount, Scope, Share, split_on_commas
 
+USUAL_SAMPLES, MOST_SAMPLES = 8, 1024
 INPUT_OF_MODEL = Scope.INPUT_FORMAT | Scope.NEEDS_MODEL
 DECODING_OF_MODEL = Scope.DECODING | Scope.NEEDS_MODEL
 FREE_SCORING = Scope.SCORING | Scope.RESUMABLE
@@ -47,6 +48,10 @@ class Prompting(Keys):
     """the kind of generation, which sets the default prompt, reward, metrics and baseline"""
     prompt: Annotated[str, INPUT_OF_MODEL, PROMPTED, Off("")] = ""
     """text put before each source, or around it where it holds {source}"""
+    system_prompt: Annotated[str, INPUT_OF_MODEL, PROMPTED, Off("")] = ""
+    """the system message, for each row that has none of its own"""
+    chat_template: Annotated[bool, INPUT_OF_MODEL, PROMPTED] = True
+    """prompt a decoder-only model through its tokeniser's chat template, if it has one"""
     language: Annotated[str, Scope.INPUT_FORMAT] = "en"
     """the outputs' language, as a code or an English name; it selects tokenisers, and ROUGE stems English only"""
     source_language: Annotated[str | None, Scope.INPUT_FORMAT] = None
@@ -141,3 +146,22 @@ class Generation(Extraction, DataToText, Scoring, Decoding, Prompting):
             if getattr(self, key) and self.task != "data-to-text":
                 raise ValueError(f"{key}: it needs --task data-to-text")
         return self
+
+
+class Drawing(Keys):
+    """Sampling in place of searching, outside training. A checkpoint does not remember it."""
+
+    title: ClassVar[str] = "Sampling"
+
+    samples: Annotated[int, Field(ge=1, le=MOST_SAMPLES)] | None = None
+    """outputs to sample for each source (default with --pick: 8)"""
+    temperature: Positive = 1.0
+    """temperature of sampling (default: 1)"""
+    pick: Any = None
+    """keep one sample of each source: the best under this reward, or with mbr the one most like the others"""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """random seed of sampling (default: 0)"""
+
+    @property
+    def count(self) -> int:
+        return self.samples or (1 if self.pick is None else USUAL_SAMPLES)

@@ -30,6 +30,7 @@ NO_BF16_CNN = Needs(
 )
 EXTRACTOR = Needs(lambda config: config.task == "extract", "it needs --task extract")
 SENTENCE_ENCODER = Needs(lambda config: config.model != "refresh", "--model must be a pretrained sentence encoder")
+KL_PENALTY = Needs(lambda config: config.kl, "it needs a --kl above 0 to start from")
 GUARD = Needs(lambda config: config.guard, "it needs --guard on")
 DECAY = Needs(
     lambda config: config.schedule != "constant",
@@ -50,6 +51,8 @@ BASELINE = NeedsAgent(
     lambda agent, config: agent.baseline == config.baseline, "only --agent reinforce has a choice of baseline"
 )
 CANDIDATES = NeedsAgent(lambda agent, _: "candidates" in agent.keys, "only --agent refresh uses it")
+DPO = NeedsAgent(lambda agent, _: "dpo_beta" in agent.keys, "only --agent dpo uses it")
+MRT = NeedsAgent(lambda agent, _: "mrt_alpha" in agent.keys, "only --agent mrt uses it")
 REFERENCE_PREFIX = NeedsAgent(lambda agent, _: agent.reference_prefix, "only --agent mixer uses it")
 SELECTABLE = NeedsAgent(
     lambda agent, config: agent.stage == "rl" or config.select != "reward", "the mle agent has no reward; name a metric"
@@ -113,7 +116,8 @@ class Reinforcement(Keys):
     title: ClassVar[str] = "Agent and reward"
 
     agent: Annotated[str, Field(min_length=1), Scope.COMMON | Scope.RL_ONLY | Scope.CODE] = "mle"
-    """the training algorithm: mle, rloo, grpo, scst, reinforce, mixer, refresh, or your own as FILE.py:NAME"""
+    """the training algorithm: mle, rloo, grpo, ppo, nlpo, dpo, mrt, best-of-n, scst, reinforce, mixer, refresh, or your
+    own as FILE.py:NAME"""
     reward: Annotated[
         Annotated[str, Field(min_length=1)] | None, Scope.COMMON | Scope.RL_ONLY | Scope.CODE | Scope.REDACTED
     ] = None
@@ -126,11 +130,13 @@ class Reinforcement(Keys):
     temperature: Annotated[Positive, Scope.RL_ONLY, ON_POLICY] = 1.0
     """temperature of sampling, and of the log-probabilities that are reinforced"""
     epochs: Annotated[PositiveCount | None, Scope.RL_ONLY, ON_POLICY] = None
-    """updates on each batch of samples; 1 unless your own algorithm has more"""
+    """updates on each batch of samples; 4 for ppo and nlpo, and otherwise 1 unless your own algorithm has more"""
     reward_spread: Annotated[Weight, Scope.RL_ONLY] = 0.06
     """rescale the reward so that a source's samples differ by this standard deviation; 0 keeps its own units"""
     kl: Annotated[Weight, Scope.RL_ONLY] = 0.005
     """KL penalty: rescaled reward lost for each nat of divergence from the starting model"""
+    kl_target: Annotated[Weight, Scope.RL_ONLY, ON_POLICY, KL_PENALTY, Off(0)] = 0.0
+    """nats a token that the KL penalty adapts itself to hold; 0 leaves it fixed; 0.2 for ppo and nlpo"""
     entropy: Annotated[Weight, Scope.RL_ONLY] = 0.0
     """entropy bonus: rescaled reward gained for each nat"""
     mle_weight: Annotated[Share, Scope.RL_ONLY] = 0.0
@@ -143,6 +149,10 @@ class Reinforcement(Keys):
     """an output runs away at this many times the length of the corpus's longest texts"""
     baseline: Annotated[Literal["average", "learned"], Scope.RL_ONLY, BASELINE] = "average"
     """what the reinforce agent subtracts from the reward"""
+    dpo_beta: Annotated[Positive, Scope.RL_ONLY, DPO] = 0.1
+    """how strongly the dpo agent is held to the starting model"""
+    mrt_alpha: Annotated[Positive, Scope.RL_ONLY, MRT] = 0.005
+    """the power to which the mrt agent raises its samples' probabilities"""
     candidates: Annotated[PositiveCount, Scope.RL_ONLY, CANDIDATES] = 15
     """best extracts of a document that the refresh agent draws from"""
     mixer_tokens: Annotated[Count, Scope.RL_ONLY, REFERENCE_PREFIX] = 24

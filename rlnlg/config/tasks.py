@@ -52,6 +52,8 @@ class Task:
     judges: tuple[str, ...] = ()
     """The judges that join a comparison by default. With `omitted`, an output must say all that its source does."""
     can_alter_meaning: bool = True
+    instruction: str = ""
+    """The default prompt of a decoder-only model. It suits an instruct model, and a base model can continue it."""
 
 
 TASKS = {
@@ -81,6 +83,7 @@ TASKS = {
         },
         tolerance=Tolerance(length=(0.5, 2.0), drop=0.2),
         judges=("meaning", "grammar"),
+        instruction="Summarize this text briefly.\n\nText: {source}\n\nSummary:",
     ),
     "extract": Task(
         can_alter_meaning=False,
@@ -120,6 +123,7 @@ TASKS = {
         },
         # Simplifying means rewording and dropping details, which cost meaning even where all that is said is true.
         tolerance=Tolerance(length=(0.6, 1.5), repetition=2.0, rewording=7.0),
+        instruction="Rewrite this text in simpler words. Keep its meaning.\n\nText: {source}\n\nSimpler text:",
         judges=("meaning", "unsupported", "omitted", "grammar"),
     ),
     "data-to-text": Task(
@@ -134,6 +138,7 @@ TASKS = {
             "batch_tokens": 10240,
         },
         tolerance=Tolerance(length=(0.6, 1.5), duplicates=50.0, drop=0.2),
+        instruction="Describe all of this data in plain prose.\n\nData: {source}\n\nDescription:",
         judges=("meaning", "unsupported", "omitted", "grammar"),
     ),
     "refer": Task(
@@ -141,5 +146,6 @@ TASKS = {
         generation={"prompt": "Refer: ", "max_output_tokens": 32, "metrics": ("accuracy", "chrf")},
         rl={"reward": "accuracy", "reward_spread": 0.4},
         can_alter_meaning=False,
+        instruction="Write the words that refer to the marked entity.\n\nText: {source}\n\nWords:",
     ),
 }

@@ -9,7 +9,7 @@ from rlnlg.config import Columns
 from rlnlg.errors import UserError
 
 SOURCES = r"source|src|article|document|dialogue|complex|original|orig|mr|meaning_representation|source_text"
-GENERAL_SOURCES = r"input|input_text|text|sentence|prompt"
+GENERAL_SOURCES = r"input|input_text|text|sentence|prompt|messages"
 STRUCTURES = ("triples", "fields")
 """Columns of structured data, which stand in for a source."""
 INSTRUCTION = r"instructions?"
@@ -145,6 +145,8 @@ def _find_column(names: Sequence[Any], asked: str, by_number: bool) -> Column | 
 
 
 def _usual_source(names: Sequence[Any]) -> Any:
+    if _matching(names, "messages"):  # chat sets often repeat the first message as `prompt`
+        names = [name for name in names if normalised_name(name) != "prompt"]
     candidates = _matching(names, SOURCES) or _matching(names, "|".join(STRUCTURES))
     if len(candidates) != 1 or normalised_name(candidates[0]) not in STRUCTURES:
         candidates += _matching(names, GENERAL_SOURCES)

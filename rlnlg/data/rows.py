@@ -9,6 +9,7 @@ from typing import Any
 from rlnlg.config import Columns
 from rlnlg.data.cells import parsed_fields, parsed_list
 from rlnlg.data.columns import STRUCTURES, WRITTEN_ORDER, Column, Roles, normalised_name, roles_of
+from rlnlg.data.conversations import PROMPT_MESSAGES, Message, messages_in, split_answer
 from rlnlg.data.example import Example, Origin
 from rlnlg.data.words import approximate_words
 from rlnlg.errors import UserError
@@ -50,12 +51,17 @@ def as_example(row: Any, number: int, place: str, file: Path | None, columns: Co
     row = _as_mapping(row, columns)
     is_converted = isinstance(row, FixedRow) or TAKEN in row
     roles = roles_of(tuple(row), columns, is_converted)
-    source = _source(row, roles.sources)
+    prompt, answers = _conversation(row, roles.sources)
+    source = _source(
+        [prompt[-1]["content"]] if prompt else [_source_text(part.read(row), part) for part in roles.sources]
+    )
     list_meaning = None if is_converted else columns.reference_list
-    references = [text for column in roles.references for text in _references(row, column, list_meaning)]
+    references = [text for column in roles.references for text in _references(row, column, list_meaning)] or answers
     used = {column.key for column in (*roles.sources, *roles.references) if _is_used_up(column)}
     used.add(roles.id)
     others = {_other_name(name): value for name, value in row.items() if name not in used and name != TAKEN}
+    if prompt:
+        others[PROMPT_MESSAGES] = prompt
     taken = {str(name): _as_python(row[name]) for name in row if name in used and name not in WRITTEN_ORDER}
     origin = _origin(roles, file, columns, is_converted)
     if isinstance(row, FixedRow) and (roles.sources, roles.references) == STANDARD_ROLES:
@@ -141,8 +147,13 @@ def _identifier(row: Mapping[Any, Any], name: str | None) -> str:
     return str(row[name])
 
 
-def _source(row: Mapping[Any, Any], columns: Sequence[Column]) -> str:
-    parts = [_source_text(column.read(row), column) for column in columns]
+def _conversation(row: Mapping[Any, Any], sources: Sequence[Column]) -> tuple[list[Message], list[str]]:
+    """The prompt's messages and any answer, if the source's column holds a conversation."""
+    messages = messages_in(sources[0].read(row)) if len(sources) == 1 else None
+    return split_answer(messages) if messages else ([], [])
+
+
+def _source(parts: Sequence[str]) -> str:
     source = "\n".join(part for part in parts if part.strip())
     if not source:
         raise UserError("the source is empty")
@@ -159,6 +170,8 @@ def _source_text(value: Any, column: Column) -> str:
 def _references(row: Mapping[Any, Any], column: Column, list_meaning: str | None) -> list[str]:
     """The references in one column, where a list is several references or the sentences of one."""
     value = column.read(row)
+    if (messages := messages_in(value)) and messages[-1]["role"] == "assistant":
+        value = messages[-1]["content"]
     if isinstance(value, str) and normalised_name(column) in (*SEVERAL_REFERENCES, *ONE_REFERENCE):
         value = _unpacked_list(value)
     texts = [text for text in _texts(value, column) if text.strip()]

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import TypeVar
 
 from rlnlg.config import Columns
+from rlnlg.data.conversations import earlier_turns
 from rlnlg.data.example import Example
 from rlnlg.data.formats.native import WEBNLG, grouped
 from rlnlg.data.readers import USUAL_COLUMNS, Data, describe, read_examples, say_columns
@@ -133,5 +134,6 @@ def fingerprint(examples: Iterable[Example]) -> str:
 
 def source_key(example: Example) -> str:
     """A short hash of the source, equal for sources that differ only in case and spacing."""
-    text = " ".join(unicodedata.normalize("NFKC", example.source).casefold().split())
+    said = [content for role, content in earlier_turns(example) if role != "system"]
+    text = " ".join(unicodedata.normalize("NFKC", " ".join([*said, example.source])).casefold().split())
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 from rlnlg.data.completion import Completion
+from rlnlg.data.conversations import earlier_turns
 from rlnlg.data.example import Example
 from rlnlg.data.readers import Data
 from rlnlg.envs.episodes import Episodes
@@ -54,7 +55,10 @@ class TokenGenerationEnv(gymnasium.Env[Observation, np.int64]):
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         self.examples = self.episodes.draw(1, self.np_random, options)
-        self.ids = {"source": self.prompter.source(self.examples[0].source), "output": []}
+        self.ids = {
+            "source": self.prompter.source(self.examples[0].source, earlier_turns(self.examples[0])),
+            "output": [],
+        }
         return self._observe(), {"id": self.examples[0].id}
 
     def step(self, action: np.int64) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
@@ -70,6 +74,6 @@ class TokenGenerationEnv(gymnasium.Env[Observation, np.int64]):
     def _observe(self) -> Observation:
         observation: Observation = {}
         for name, ids in self.ids.items():
-            padding = [self.tokenizer.pad_token_id] * (self.limits[name] - len(ids))
+            padding = [self.tokenizer.pad_token_id or 0] * (self.limits[name] - len(ids))
             observation |= {name: np.array(ids + padding, dtype=np.int64), f"{name}_length": np.int64(len(ids))}
         return observation

@@ -14,7 +14,7 @@ from rlnlg.data.example import Example
 from rlnlg.data.splits import source_key
 from rlnlg.errors import UserError
 from rlnlg.evaluation.baselines import BASELINES, baselines_for
-from rlnlg.evaluation.systems import System, SystemSpec, collect_outputs
+from rlnlg.evaluation.systems import System, SystemSpec, collect_outputs, split_options
 from rlnlg.storage import Checkpoint
 from rlnlg.storage.places import is_address, matching, open_store
 
@@ -60,7 +60,9 @@ def read_entries(systems: Sequence[SystemSpec] | Mapping[str, SystemSpec]) -> li
     groups: dict[str, Entry] = {}
     named_specs = systems.items() if isinstance(systems, Mapping) else map(_named, systems)
     for name, spec in named_specs:
-        runs = [System(member) for member in _members(spec, is_named=name is not None)]
+        bare, options = split_options(spec)
+        members = _members(bare, is_named=name is not None)
+        runs = [System(f"{member}{options}" if options else member) for member in members]
         if name in groups:
             groups[name].runs += runs
             continue
@@ -74,7 +76,8 @@ def read_entries(systems: Sequence[SystemSpec] | Mapping[str, SystemSpec]) -> li
 def _named(spec: SystemSpec) -> tuple[str | None, SystemSpec]:
     """Splits `NAME=SPEC`, unless a file has that whole name."""
     match = isinstance(spec, str) and not Path(spec).exists() and re.fullmatch(r"([^=/\\]+)=(.+)", spec)
-    return (match[1], match[2]) if match else (None, spec)
+    is_named = match and "=" in split_options(spec)[0]
+    return (match[1], match[2]) if match and is_named else (None, spec)
 
 
 def _members(spec: Any, is_named: bool) -> Sequence[SystemSpec]:

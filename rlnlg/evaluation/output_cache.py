@@ -6,16 +6,17 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from rlnlg.config import Generation, Scope
+from rlnlg.config import Drawing, Generation, Scope
 from rlnlg.data import facts
 from rlnlg.data.completion import Completion
+from rlnlg.data.conversations import PROMPT_MESSAGES
 from rlnlg.data.example import Example
 from rlnlg.models.location import ADAPTER_CONFIG, ModelLocation
 from rlnlg.models.structured import plans
 from rlnlg.storage.cache import cached, digest_files
 from rlnlg.storage.checkpoints import AGENT, MANIFEST, OPTIMISER, SOURCES
 
-READ_COLUMNS = (facts.COLUMN, plans.COLUMN)
+READ_COLUMNS = (facts.COLUMN, plans.COLUMN, PROMPT_MESSAGES)
 NOT_THE_MODEL = (MANIFEST, SOURCES, OPTIMISER, AGENT, "*.jsonl")
 LIBRARIES = ("torch", "transformers", "tokenizers", "sentencepiece", "peft")
 
@@ -25,6 +26,7 @@ def cached_outputs(
     examples: Sequence[Example],
     settings: Generation,
     decode: Callable[[], Sequence[Completion]],
+    drawing: Drawing | None = None,
 ) -> list[Completion]:
     """The outputs that these models gave before for these sources and settings, or else those of `decode`."""
 
@@ -36,6 +38,7 @@ def cached_outputs(
         "models": [(_identity(model.local()), model.remembered) for model in models],
         "sources": [(row.source, repr([row.columns.get(name) for name in READ_COLUMNS])) for row in examples],
         "settings": settings.model_dump(mode="json", exclude=set(Generation.keys_in(Scope.SCORING))),
+        "drawing": drawing and (drawing.count, drawing.temperature, drawing.seed),
     }
     [stored] = cached("outputs", [key], compute)
     return [Completion(text, **attributes) for text, attributes in json.loads(stored)]

@@ -25,6 +25,8 @@ class MeanReward:
 
     most_rows: int | None = None
     """The most rows to score. Larger data is sampled at even spaces."""
+    may_abstain = False
+    """Whether it is part of a mix. Its mean is then over the outputs that it scored."""
 
     def __init__(self, name: str, mix: Mix) -> None:
         self.name = name
@@ -34,10 +36,11 @@ class MeanReward:
         self.higher_is_better: bool | None = True
 
     def statistics(self, outputs: Sequence[str], examples: Sequence[Example]) -> Array:
-        return np.stack([self.mix(outputs, examples).total, np.ones(len(outputs))], axis=1)
+        values = (self.mix.paid if self.may_abstain else self.mix)(outputs, examples).total
+        return np.stack([np.nan_to_num(values), ~np.isnan(values)], axis=1)
 
     def score(self, totals: Array) -> Array:
-        return self.scale * totals[..., 0] / totals[..., 1]
+        return ratio(self.scale * totals[..., 0], totals[..., 1])
 
     def signature(self, examples: Sequence[Example]) -> str:
         return "mean|of:" + "+".join(f"{weight:g}*{reward.fingerprint[:70]}" for weight, reward in self.mix.terms)
@@ -76,9 +79,6 @@ class JudgeMetric(MeanReward):
         scores, unsupported = self.judge.assess(outputs, examples)
         return np.stack([scores, np.ones(len(outputs)), unsupported], axis=1)
 
-    def score(self, totals: Array) -> Array:
-        return self.scale * ratio(totals[..., 0], totals[..., 1])
-
     def signature(self, examples: Sequence[Example]) -> str:
         is_sampled = self.most_rows is not None and len(examples) > self.most_rows
         return f"{self.judge.signature}|sample:{self.most_rows}" if is_sampled else self.judge.signature
@@ -103,6 +103,7 @@ def as_metric(reward: Reward) -> Scorer:
     if isinstance(reward, MetricReward):
         return reward.metric
     scorer = _scorer(reward.name, Mix((((1.0, reward),),)))
+    scorer.may_abstain = True
     if isinstance(scorer, JudgeMetric):
         scorer.was_paid = True
     if isinstance(scorer, JudgeMetric) or reward.name in JUDGES:

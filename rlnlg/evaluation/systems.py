@@ -1,28 +1,43 @@
 """The systems to evaluate, and collecting their outputs: models, files, baselines, lists and functions."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from rlnlg.cluster.workers import HERE, Workers
-from rlnlg.config import Generation, Layer, Scope, resolve
+from rlnlg.config import Drawing, Generation, Layer, Scope, resolve
 from rlnlg.data.completion import Completion
 from rlnlg.data.example import Example
 from rlnlg.data.outputs import read_outputs
 from rlnlg.errors import UserError
 from rlnlg.evaluation.baselines import BASELINES
 from rlnlg.evaluation.output_cache import cached_outputs
+from rlnlg.evaluation.picking import Picker
 from rlnlg.evaluation.shared_settings import shared_memory
+from rlnlg.models.candidates import sample_outputs
 from rlnlg.models.generation import decode
 from rlnlg.models.in_memory import is_loaded_model, saved_copy
 from rlnlg.models.location import ModelLocation, find_referrer
+from rlnlg.redaction import redact
+from rlnlg.rewards import Context
+from rlnlg.rewards.syntax import read_options
 from rlnlg.runtime.group import Group
 from rlnlg.storage.places import fetched, is_file
 from rlnlg.terminal import say
 
 SystemSpec = str | os.PathLike[str] | Iterable[str] | Callable[[list[str]], Iterable[str]]
 """A name or a path, a list of outputs, a function from sources to outputs, or a loaded model."""
+OWN_KEYS = (*Drawing.model_fields, *Generation.keys_in(Scope.DECODING | Scope.NEEDS_MODEL))
+"""The keys that one model of a comparison can have for itself."""
+
+
+def split_options(spec: Any) -> tuple[Any, str]:
+    """Splits `MODEL(key=value)` at its bracket, unless a file has that whole name."""
+    match = isinstance(spec, str) and re.fullmatch(r"(.+?)(\(\s*\w+\s*=.*\))", spec, re.DOTALL)
+    return (match[1], match[2]) if match and not os.path.exists(spec) else (spec, "")  # noqa: PTH110
 
 
 class System:
@@ -31,6 +46,12 @@ class System:
     def __init__(self, spec: SystemSpec, name: str | None = None, settings: Generation | None = None) -> None:
         """With `settings`, a model is decoded by them, whatever the options and its checkpoint say."""
         self.settings = settings
+        self.drawing: Drawing | None = None
+        self.picker: Picker | None = None
+        spec, written = split_options(spec)
+        self.options: Layer = dict(read_options(written[1:-1].strip(), str(spec))) if written else {}
+        if written:
+            name = name or redact(f"{spec}{written}")
         if is_loaded_model(spec):
             name = name or "model"
             spec = saved_copy(spec)
@@ -38,13 +59,35 @@ class System:
         self.name: str = name or (self.spec if isinstance(self.spec, str) else getattr(spec, "__name__", "outputs"))
         is_model = isinstance(self.spec, str) and self.spec not in BASELINES and not is_file(self.spec)
         self.model = ModelLocation.find(str(self.spec)) if is_model else None
+        if unknown := self.options.keys() - set(OWN_KEYS if is_model else ()):
+            raise UserError(f"{self.name}: {min(unknown)} is not a key of how a model is prompted or decoded")
+
+    def plan_sampling(self, options: Layer, context: Context, examples: Sequence[Example]) -> None:
+        """Makes a model sample, if these options or its own ask for that."""
+        given = {**options, **self.options}
+        if not (self.model and (asked := given.keys() & Drawing.model_fields.keys())):
+            return
+        if asked == {"seed"}:
+            raise UserError("seed: only sampling uses it; give --samples")
+        if searching := given.keys() & {"beams", "length_penalty", "block_trigrams", "overgenerate"}:
+            raise UserError(f"{min(searching)}: {self.name} samples, and so does not search")
+        if any(given.get(key, self.model.remembered.get(key)) for key in ("plan", "referrer")):
+            raise UserError(f"{min(asked)}: {self.name} writes in several stages, so it cannot sample whole outputs")
+        self.drawing = resolve(Drawing, [given])
+        if self.drawing.pick is not None:
+            self.picker = Picker(self.drawing.pick, context)
+            self.picker.check(examples)
 
     def outputs(
         self, examples: Sequence[Example], settings: Generation, data_name: str, workers: Workers
     ) -> Sequence[str]:
         """The system's output for each example: decoded, read or computed, as its kind needs."""
+        if self.drawing and self.picker:
+            return self.picker(self.samples(examples, settings, workers), examples)
+        if self.drawing and self.drawing.count > 1:
+            raise UserError(f"samples: {self.name} needs one output for each source; give --pick, or --samples 1")
         if self.model:
-            return self._decoded(self.model, examples, self.settings or settings, workers)
+            return [group[0] for group in self.samples(examples, settings, workers)]
         if isinstance(self.spec, str):
             if self.spec in BASELINES:
                 return BASELINES[self.spec](examples, settings)
@@ -54,22 +97,31 @@ class System:
             raise UserError(f"{self.name} must give a string for each of the {len(examples)} examples of {data_name}")
         return outputs
 
-    def _decoded(
-        self, model: ModelLocation, examples: Sequence[Example], settings: Generation, workers: Workers
-    ) -> Sequence[Completion]:
-        """A model's outputs, decoded on the workers. A generator's come from the cache if they are there."""
+    def samples(
+        self, examples: Sequence[Example], settings: Generation, workers: Workers
+    ) -> list[Sequence[Completion]]:
+        """A model's outputs for each example, written on the workers: its samples, or else the one that it decodes.
+
+        A generator's come from the cache if they are there.
+        """
+        model, settings = self.model, self.settings or settings
+        assert model
         model.check(settings)
         models = [model, find_referrer(settings.referrer)] if settings.referrer else [model]
 
-        def decode_on_workers() -> Sequence[Completion]:
-            return workers.call(partial(_decode_shares, model, settings, examples, self.name))
+        def write() -> Sequence[Completion]:
+            groups = workers.call(partial(_decode_shares, model, settings, self._unpicked, examples, self.name))
+            return list(chain.from_iterable(groups))
 
-        if model.is_ranker:
-            outputs = decode_on_workers()
-        else:
-            outputs = cached_outputs(models, examples, settings, decode_on_workers)
-        report_unread(self.name, outputs, settings)
-        return outputs
+        outputs = write() if model.is_ranker else cached_outputs(models, examples, settings, write, self.drawing)
+        count = len(outputs) // len(examples)
+        report_unread(self.name, outputs[::count], settings)
+        return [outputs[start : start + count] for start in range(0, len(outputs), count)]
+
+    @property
+    def _unpicked(self) -> Drawing | None:
+        """The sampling without its reward, which the workers do not need."""
+        return self.drawing and self.drawing.model_copy(update={"samples": self.drawing.count, "pick": None})
 
 
 def shared_settings(systems: Sequence[System], options: Layer) -> Generation:
@@ -81,16 +133,23 @@ def shared_settings(systems: Sequence[System], options: Layer) -> Generation:
 def collect_outputs(
     systems: Sequence[System], examples: Sequence[Example], options: Layer, data_name: str, workers: Workers = HERE
 ) -> list[Sequence[str]]:
-    """Each system's outputs. A checkpoint is decoded as it would be alone, and any other by the shared settings.
-
-    Files are checked before any model loads.
-    """
-    shared = shared_settings(systems, options)
-    settings = [system.settings or _checkpoint_settings(system.model, options) or shared for system in systems]
+    """Each system's outputs. Files are checked before any model loads."""
+    settings = [own_settings(system, systems, options) for system in systems]
     models_last = sorted(range(len(systems)), key=lambda index: systems[index].model is not None)
     outputs = {index: systems[index].outputs(examples, settings[index], data_name, workers) for index in models_last}
-    _report_unlike_decoding([settings[index] for index, system in enumerate(systems) if system.model])
+    _report_unlike_decoding(
+        [settings[index] for index, system in enumerate(systems) if system.model and not system.options]
+    )
     return [outputs[index] for index in range(len(systems))]
+
+
+def own_settings(system: System, systems: Sequence[System], options: Layer) -> Generation:
+    """A checkpoint is decoded as it would be alone, and any other system by the shared settings."""
+    given = {**options, **system.options}
+    if settings := system.settings or _checkpoint_settings(system.model, given):
+        return settings
+    shared = shared_settings(systems, given)
+    return shared if system.model is None or "prompt" in given else system.model.with_default_prompt(shared)
 
 
 def _checkpoint_settings(model: ModelLocation | None, options: Layer) -> Generation | None:
@@ -118,15 +177,22 @@ def _report_unlike_decoding(all_settings: Sequence[Generation]) -> None:
 
 
 def _decode_shares(
-    model: ModelLocation, settings: Generation, examples: Sequence[Example], name: str, group: Group
-) -> list[Completion]:
+    model: ModelLocation,
+    settings: Generation,
+    drawing: Drawing | None,
+    examples: Sequence[Example],
+    name: str,
+    group: Group,
+) -> list[list[Completion]]:
     """Runs on each worker, which loads the model and decodes its share of the examples."""
     from rlnlg.models.factory import load_policy  # it imports torch, which scoring files must not
 
-    def decode_share(share: Sequence[Example]) -> list[Completion]:
+    def decode_share(share: Sequence[Example]) -> list[list[Completion]]:
         policy = load_policy(model, settings)
         say(f"decoding {len(examples)} examples with {name}")
-        return decode(policy, share)
+        if drawing:
+            return sample_outputs(policy, share, drawing, settings)
+        return [[output] for output in decode(policy, share)]
 
     return group.map(decode_share, examples)
 

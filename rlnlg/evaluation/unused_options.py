@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rlnlg.config import Config, Generation, Layer, Scope
+from rlnlg.config import Config, Drawing, Generation, Layer, Scope
 from rlnlg.config.usage import KeyUsage, objection
 from rlnlg.errors import UserError
 from rlnlg.evaluation.systems import System, shared_settings
@@ -11,13 +11,22 @@ from rlnlg.models.location import ModelLocation
 
 def refuse_unused_options(systems: Sequence[System], options: Layer) -> None:
     """Raises unless each option has an effect on one of the systems."""
+    if (sampling := options.keys() & Drawing.model_fields.keys()) and not any(system.model for system in systems):
+        raise UserError(f"{min(sampling)}: it sets how a model samples, and no system here is a model")
+    _refuse_unused(systems, options)
+    for system in systems:
+        if system.options:
+            _refuse_unused([system], {**options, **system.options}, system.options)
+
+
+def _refuse_unused(systems: Sequence[System], options: Layer, keys: Layer | None = None) -> None:
     settings = shared_settings(systems, options)
     extracts = settings.task == "extract" or any(map(_extracts, systems))
     if not extracts and (limits := options.keys() & {"sentences", "words"}):
         raise UserError(f"{min(limits)}: it limits an extract, and no system here is an extractor or the oracle")
     configs = [_as_config(system.model, settings) for system in systems if system.model]
     usages = list(map(KeyUsage, configs or [Config.model_construct(**dict(settings))]))
-    for key in options:
+    for key in (key for key in keys or options if key not in Drawing.model_fields):
         if key in Config.keys_in(Scope.NEEDS_MODEL) and not configs:
             raise UserError(f"{key}: it sets how a model decodes, and no system here is a model")
         if reason := objection(key, usages):

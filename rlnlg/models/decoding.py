@@ -1,7 +1,7 @@
 """Sampling and greedy decoding, token by token. No setting of a checkpoint's generation config is read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import torch
@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rlnlg.models.network import Decodable, Decoder
 from rlnlg.models.policy import Actions, Sampling
+from rlnlg.models.token_mask import nucleus, pack_bits
 
 BLOCK = 128
 """Tokens a block in the two-level search of the cumulative distribution."""
@@ -28,7 +29,7 @@ class OutputFormat:
     """The special tokens that a model puts around an output, and the limit on its length."""
 
     bos: tuple[int, ...]
-    """The decoder's start token, then any that the model always writes first."""
+    """The decoder's start token, then any that the model always writes first. A decoder-only model ignores it."""
     eos: int
     """The end token that references are given."""
     pad: int
@@ -106,14 +107,57 @@ def sample(
 
     def choose(logits: Tensor, rows: Tensor, position: int) -> Tensor:
         uniform = flat_noise[rows, position - len(output_format.bos)]
-        tokens = draw(logits if sampling.temperature == 1 else logits.float() / sampling.temperature, uniform)
+        tempered = logits if sampling.temperature == 1 else logits.float() / sampling.temperature
+        tokens = draw(masked.restrict(tempered) if masked else tempered, uniform)
         if any_greedy:
             tokens = torch.where(uniform < 0, logits.max(-1).indices, tokens)
-        return tokens if given is None else torch.where(given[rows, position], ids[rows, position], tokens)
+        if given is not None:
+            tokens = torch.where(given[rows, position], ids[rows, position], tokens)
+        if masked:
+            masked.record(rows, position, tokens)
+        return tokens
 
     decoder = encoding.decoder(samples, output_format.positions)
-    written = _unroll(decoder, output_format, ids, sampling.min_tokens, choose)
-    return output_format.actions(written.view(sources, samples, -1), forced)
+    masked = None
+    if sampling.within is not None:
+        masker = sampling.within.decoder(samples, output_format.positions)
+        masked = _MaskedDecoder(decoder, masker, output_format, sampling.temperature)
+    written = _unroll(masked or decoder, output_format, ids, sampling.min_tokens, choose)
+    actions = output_format.actions(written.view(sources, samples, -1), forced)
+    return replace(actions, excluded=masked.excluded(actions.ids.shape)) if masked else actions
+
+
+class _MaskedDecoder:
+    """Runs a second model beside the policy. Only the tokens of its nucleus, and the end tokens, may be drawn."""
+
+    def __init__(self, decoder: Decoder, masker: Decoder, output_format: OutputFormat, temperature: float) -> None:
+        self.decoder, self.masker, self.temperature = decoder, masker, temperature
+        self.eos_ids = list(output_format.eos_ids)
+        self.fixed_rows = decoder.fixed_rows or masker.fixed_rows
+        self.records: list[tuple[Tensor, int, Tensor]] = []
+
+    def step(self, tokens: Tensor) -> Tensor:
+        self.allowed = nucleus(self.masker.step(tokens) / self.temperature)
+        self.allowed[:, self.eos_ids] = True
+        return self.decoder.step(tokens)
+
+    def keep(self, rows: Tensor) -> None:
+        self.decoder.keep(rows)
+        self.masker.keep(rows)
+
+    def restrict(self, logits: Tensor) -> Tensor:
+        return logits.masked_fill(~self.allowed, -torch.inf)
+
+    def record(self, rows: Tensor, position: int, tokens: Tensor) -> None:
+        """Keeps this step's mask. A token that was given or taken greedily joins it."""
+        self.records.append((rows, position, pack_bits(~self.allowed.scatter(1, tokens[:, None], True))))
+
+    def excluded(self, shape: torch.Size) -> Tensor:
+        """The masks of all steps, for ids of this shape."""
+        bits = torch.zeros(*shape, self.records[0][2].shape[-1], dtype=torch.uint8)
+        for rows, position, packed in self.records:
+            bits.flatten(0, 1)[rows.cpu(), position] = packed.cpu()
+        return bits
 
 
 @torch.no_grad()

@@ -146,7 +146,9 @@ def _characters_to_add(tokenizer: Any, config: Config, splits: Splits) -> str:
     """The characters of the prompt and the data that the tokeniser lacks. Test references stay unseen."""
     texts = _texts((*splits.train, *splits.validation), config)
     test_sources = (row.source for row in splits.test)
-    characters = unknown_characters(tokenizer, chain(config.prompt_around(), texts, test_sources))
+    characters = unknown_characters(
+        tokenizer, chain([config.system_prompt, *config.prompt_around()], texts, test_sources)
+    )
     if characters:
         say(f"added {len(characters)} characters of the data to the vocabulary: {' '.join(characters[:20])}")
     return "".join(characters)

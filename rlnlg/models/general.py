@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from rlnlg.models.decoding import OutputFormat
-from rlnlg.models.network import Overrides
+from rlnlg.models.network import Encoding, Overrides
 from rlnlg.models.policy import Actions, Scores
+from rlnlg.models.token_mask import exclude
 
 
 class GeneralNetwork(nn.Module):
@@ -28,67 +29,79 @@ class GeneralNetwork(nn.Module):
         with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             return function(self.model)
 
-    def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> "GeneralEncoding":
+    def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> Encoding:
         return GeneralEncoding(self, sources, dropout)
 
 
-class GeneralEncoding:
-    """The encoder's output for a padded batch of sources, which each sample of a source gets a copy of."""
+class LogitScoring:
+    """Scores actions from the logits that a subclass has the model compute for them."""
 
-    def __init__(self, network: GeneralNetwork, sources: Sequence[Sequence[int]], dropout: bool) -> None:
-        self.network = network
-        self.sources = len(sources)
-        self.dropout = dropout
+    def __init__(self, network: GeneralNetwork, sources: int, dropout: bool) -> None:
+        self.network, self.sources, self.dropout = network, sources, dropout
+        self.device: torch.device = network.model.device
         overrides = network.overrides()
         self.weights = {name: overrides[weight] for name, weight in network.named_parameters() if weight in overrides}
-        rows = [torch.tensor(source) for source in sources]
-        ids = pad_sequence(rows, batch_first=True, padding_value=network.output_format.pad).to(network.model.device)
-        self.mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(ids.device)
-        self.memory = self._run(lambda model: model.get_encoder()(input_ids=ids, attention_mask=self.mask))
 
-    def _run(self, function: Callable[[Any], Any]) -> Any:
+    def run(self, function: Callable[[Any], Any]) -> Any:
         """Calls a function of the model with the overrides in place."""
         self.network.train(self.dropout)
         return torch.func.functional_call(self.network, self.weights, (function,))
 
-    def decode(self, row_sources: Tensor, **inputs: Any) -> Any:
-        """The model's output for decoder rows that belong to these sources."""
-        memory = type(self.memory)(last_hidden_state=self.memory.last_hidden_state[row_sources])
-        return self._run(lambda model: model(encoder_outputs=memory, attention_mask=self.mask[row_sources], **inputs))
-
     def row_sources(self, samples: int) -> Tensor:
-        """The index of each decoder row's source, when every source has this many samples."""
-        return torch.arange(self.sources, device=self.mask.device).repeat_interleave(samples)
+        """The index of each row's source, when every source has this many samples."""
+        return torch.arange(self.sources, device=self.device).repeat_interleave(samples)
 
-    def decoder(self, samples: int, positions: int) -> "GeneralDecoder":
-        return GeneralDecoder(self, self.row_sources(samples))
+    def teacher_forced(self, ids: Tensor, states: bool) -> tuple[Tensor, Tensor | None]:
+        """The logits after each of the ids (rows, positions), and on request the last layer's states there."""
+        raise NotImplementedError
 
     def score(self, actions: Actions, temperature: float, eos_banned: Tensor, entropy: bool, states: bool) -> Scores:
         shape = actions.ids.shape  # (sources, samples, positions)
-        device = self.mask.device
-        ids = actions.ids.flatten(0, 1).to(device)
-        mask = actions.mask.to(device)
-        inputs = {"decoder_input_ids": ids[:, :-1].contiguous(), "use_cache": False, "output_hidden_states": states}
-        output = self.decode(self.row_sources(shape[1]), **inputs)
-        logits = output.logits.to(torch.promote_types(output.logits.dtype, torch.float32)) / temperature
-        banned = eos_banned.flatten(0, 1)[:, 1:].to(device)
+        ids = actions.ids.flatten(0, 1).to(self.device)
+        mask = actions.mask.to(self.device)
+        logits, hidden = self.teacher_forced(ids[:, :-1].contiguous(), states)
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32)) / temperature
+        least = torch.finfo(logits.dtype).min
+        banned = eos_banned.flatten(0, 1)[:, 1:].to(self.device)
         for eos in self.network.output_format.eos_ids:
-            logits[..., eos].masked_fill_(banned, torch.finfo(logits.dtype).min)
+            logits[..., eos].masked_fill_(banned, least)
+        if actions.excluded is not None:
+            logits = exclude(logits, actions.excluded.flatten(0, 1)[:, 1:], least)
         log_probs = logits.log_softmax(-1)  # (rows, positions - 1, vocabulary)
 
         def by_action(values: Tensor) -> Tensor:
             """(rows, positions - 1) -> the shape of the actions, with zero where the policy did not act"""
             return F.pad(values, (1, 0)).view(shape).masked_fill(~mask, 0)
 
-        hidden = None
-        if states:
-            last_layer = output.decoder_hidden_states[-1].detach()
-            hidden = F.pad(last_layer, (0, 0, 1, 0)).view(*shape, -1) * mask[..., None]
         return Scores(
             log_probs=by_action(log_probs.gather(-1, ids[:, 1:, None])[..., 0]),
             entropy=by_action(-(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)) if entropy else None,
-            states=hidden,
+            states=None if hidden is None else F.pad(hidden.detach(), (0, 0, 1, 0)).view(*shape, -1) * mask[..., None],
         )
+
+
+class GeneralEncoding(LogitScoring):
+    """The encoder's output for a padded batch of sources, which each sample of a source gets a copy of."""
+
+    def __init__(self, network: GeneralNetwork, sources: Sequence[Sequence[int]], dropout: bool) -> None:
+        super().__init__(network, len(sources), dropout)
+        rows = [torch.tensor(source) for source in sources]
+        ids = pad_sequence(rows, batch_first=True, padding_value=network.output_format.pad).to(self.device)
+        self.mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True).to(self.device)
+        self.memory = self.run(lambda model: model.get_encoder()(input_ids=ids, attention_mask=self.mask))
+
+    def decode(self, row_sources: Tensor, **inputs: Any) -> Any:
+        """The model's output for decoder rows that belong to these sources."""
+        memory = type(self.memory)(last_hidden_state=self.memory.last_hidden_state[row_sources])
+        return self.run(lambda model: model(encoder_outputs=memory, attention_mask=self.mask[row_sources], **inputs))
+
+    def decoder(self, samples: int, positions: int) -> "GeneralDecoder":
+        return GeneralDecoder(self, self.row_sources(samples))
+
+    def teacher_forced(self, ids: Tensor, states: bool) -> tuple[Tensor, Tensor | None]:
+        row_sources = self.row_sources(len(ids) // self.sources)
+        output = self.decode(row_sources, decoder_input_ids=ids, use_cache=False, output_hidden_states=states)
+        return output.logits, output.decoder_hidden_states[-1] if states else None
 
 
 class GeneralDecoder:

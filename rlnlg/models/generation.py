@@ -1,8 +1,8 @@
 """Generating an output for each of many examples, in batches, with any policy. Nothing here imports torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from rlnlg.data.completion import Completion
 from rlnlg.data.example import Example
@@ -11,24 +11,40 @@ from rlnlg.terminal import progress
 if TYPE_CHECKING:
     from rlnlg.models.policy import Policy
 
+Result = TypeVar("Result")
 DECODING_TOKENS = 16384
 """Source and output tokens of one batch outside training."""
 
 
 def decode(policy: "Policy", examples: Sequence[Example], quietly: bool = False) -> list[Completion]:
-    """The policy's output for each example, decoded longest first in batches of similar length."""
-    costs = [policy.generation_size(example) for example in examples]
+    """The policy's output for each example."""
+    outputs = in_batches(policy.generate, examples, list(map(policy.generation_size, examples)), quietly)
+    for example, output in zip(examples, outputs, strict=True):
+        note_unread(policy, example, [output])
+    return outputs
+
+
+def in_batches(
+    work: Callable[[Sequence[Example]], Sequence[Result]],
+    examples: Sequence[Example],
+    costs: Sequence[int],
+    quietly: bool,
+) -> list[Result]:
+    """The work's result for each example. It is done longest first, in batches of similar length."""
     order = sorted(range(len(examples)), key=lambda index: -costs[index])
-    outputs: dict[int, Completion] = {}
+    results: dict[int, Result] = {}
     progress_bar = nullcontext(lambda done, note: None) if quietly else progress("decoding", len(examples))
     with progress_bar as show:
-        while (done := len(outputs)) < len(examples):
+        while (done := len(results)) < len(examples):
             batch_size = max(DECODING_TOKENS // costs[order[done]], 1)
             batch = order[done : done + batch_size]
-            generated = policy.generate([examples[index] for index in batch])
-            outputs.update(zip(batch, generated, strict=True))
-            show(len(outputs), "")
-    for index, example in enumerate(examples):
-        outputs[index].source_cut = policy.is_cut(example)
-        outputs[index].lost_characters = policy.lost_characters(example)
-    return [outputs[index] for index in range(len(examples))]
+            results.update(zip(batch, work([examples[index] for index in batch]), strict=True))
+            show(len(results), "")
+    return [results[index] for index in range(len(examples))]
+
+
+def note_unread(policy: "Policy", example: Example, outputs: Sequence[Completion]) -> None:
+    """Records on an example's outputs how much of its source the policy could not read."""
+    is_cut, lost = policy.is_cut(example), policy.lost_characters(example)
+    for output in outputs:
+        output.source_cut, output.lost_characters = is_cut, lost

@@ -1,11 +1,13 @@
 """Finding a model by its name, and what can be known of it before it is loaded. Nothing here imports torch."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
-from rlnlg.config import Generation, Layer, parts
+from rlnlg.config import TASKS, Generation, Layer, parts
 from rlnlg.errors import UserError
 from rlnlg.runtime.prompts import check_prompt
 from rlnlg.storage import Checkpoint, find_checkpoint, is_address, open_store
@@ -20,6 +22,7 @@ ARCHITECTURES = (EXTRACTOR_ARCHITECTURE, *parts.ARCHITECTURES)
 LANGUAGES = ("language", "source_language")
 CHOOSING_DECODING = {"beams", "length_penalty", "overgenerate", "sentences", "words"}
 ADAPTER_CONFIG = "adapter_config.json"
+Settings = TypeVar("Settings", bound=Generation)
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,37 @@ class ModelLocation:
     def is_ranker(self) -> bool:
         """Whether this is the checkpoint of a trained extractor."""
         return self.remembered.get("task") == "extract"
+
+    @property
+    def is_decoder_only(self) -> bool:
+        """Whether the config of this pretrained model, or of its base, is not an encoder-decoder's."""
+        if self.kind != "pretrained":
+            return False
+        if config := self._json("config.json"):
+            return not config.get("is_encoder_decoder")
+        base = self._json(ADAPTER_CONFIG).get("base_model_name_or_path")
+        return bool(base) and ModelLocation(str(base), None)._json("config.json").get("is_encoder_decoder") is not True
+
+    def _json(self, file: str) -> dict[str, Any]:
+        """A file of the model, or nothing if it cannot be read. Loading the model then says why."""
+        with suppress(OSError, ValueError):
+            if is_address(self.place) or Path(self.place).is_dir():
+                return json.loads(open_store(self.place).read(file) or "{}")
+            from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+            cached = try_to_load_from_cache(self.place, file)
+            return json.loads(
+                Path(cached if isinstance(cached, str) else hf_hub_download(self.place, file)).read_bytes()
+            )
+        return {}
+
+    def with_default_prompt(self, settings: Settings) -> Settings:
+        """The settings, with the task's default prompt for this kind of model in place of that for the other kind."""
+        task = TASKS[settings.task]
+        defaults = (task.generation.get("prompt", ""), task.instruction)
+        if not task.instruction or settings.prompt not in defaults or settings.task == self.remembered.get("task"):
+            return settings
+        return settings.model_copy(update={"prompt": defaults[self.is_decoder_only]})
 
     def has_languages(self, settings: Generation) -> bool:
         """Whether this checkpoint was trained with these languages, so its saved tokeniser needs no change."""

@@ -3,13 +3,14 @@
 Training never forms the sum of a frozen matrix and its update, so no gradient has a frozen matrix's size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from rlnlg.models.vocabulary import token_matrices
 
@@ -47,6 +48,16 @@ class NewRows:
         return outputs.index_add(-1, self.tokens, F.linear(inputs, self.rows))
 
 
+def is_linear(module: Any) -> bool:
+    """Whether this is a linear layer, with or without an adapter."""
+    return isinstance(getattr(module, "base_layer", module), nn.Linear | Conv1D)
+
+
+def is_transposed(module: Any) -> bool:
+    """Whether a linear layer holds its matrix as (inputs, outputs), as GPT-2's do."""
+    return isinstance(getattr(module, "base_layer", module), Conv1D)
+
+
 def low_rank_of(module: Any) -> LowRank | None:
     """The parameters that peft gave a linear layer, or None if the layer is not adapted."""
     if not hasattr(module, "lora_A"):
@@ -70,6 +81,7 @@ class Lora(nn.Module):
         model.requires_grad_(False)
         layers = _inject_adapters(model, rank)
         self.matrices = [layer.weight for layer in layers]
+        self.transposed = list(map(is_transposed, layers))
         self.down = nn.ParameterList(layer.lora_A[ADAPTER_NAME].weight for layer in layers)
         self.up = nn.ParameterList(layer.lora_B[ADAPTER_NAME].weight for layer in layers)
         generator = torch.Generator().manual_seed(seed)
@@ -87,16 +99,18 @@ class Lora(nn.Module):
         return {weight: torch.zeros_like(weight) for weight in (*self.up, *self.rows)}
 
     @torch.no_grad()
-    def merged(self) -> dict[Tensor, Tensor]:
-        """Overrides that move the adapter into copies of the frozen matrices, without gradients.
+    def merged(self, values: Mapping[Tensor, Tensor] | None = None) -> dict[Tensor, Tensor]:
+        """Overrides that move the adapter, or these values of it, into copies of the frozen matrices.
 
         peft's own merging works in place, and undoing it leaves rounding errors that would break exact resuming.
         """
         overrides = self.disabled()
-        for matrix, up, down in zip(self.matrices, self.up, self.down, strict=True):
-            overrides[matrix] = torch.addmm(matrix, up, down, alpha=SCALE)
+        values = values or {weight: weight for weight in self.parameters()}
+        for matrix, up, down, transposed in zip(self.matrices, self.up, self.down, self.transposed, strict=True):
+            factors = (values[down].T, values[up].T) if transposed else (values[up], values[down])
+            overrides[matrix] = torch.addmm(matrix, *factors, alpha=SCALE)
         for table, rows in zip(self.tables, self.rows, strict=True):
-            overrides[table] = table.index_add(0, self.new_tokens, rows)
+            overrides[table] = table.index_add(0, self.new_tokens, values[rows])
         return overrides
 
     def base_state(self, model: Any) -> dict[str, Tensor]:
@@ -109,11 +123,12 @@ class Lora(nn.Module):
 def _inject_adapters(model: Any, rank: int) -> list[Any]:
     """Wraps each linear layer but the head in peft's LoRA layer, and returns the wrappers in the model's order."""
     head = model.get_output_embeddings()
-    names = [name for name, module in model.named_modules() if isinstance(module, nn.Linear) and module is not head]
+    names = [name for name, module in model.named_modules() if is_linear(module) and module is not head]
+    transposed = is_transposed(model.get_submodule(names[0]))
     with torch.random.fork_rng(devices=[]):  # peft draws initial values, on the CPU, from the global generator
         from peft import LoraConfig, inject_adapter_in_model
 
-        config = LoraConfig(r=rank, lora_alpha=SCALE * rank, target_modules=names)
+        config = LoraConfig(r=rank, lora_alpha=SCALE * rank, target_modules=names, fan_in_fan_out=transposed)
         inject_adapter_in_model(config, model, ADAPTER_NAME)
     return [model.get_submodule(name) for name in names]
 

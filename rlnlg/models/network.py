@@ -47,6 +47,6 @@ class Encoding(Decodable, Protocol):
 
 
 class Network(Protocol):
-    """A way to run a pretrained encoder-decoder on token ids."""
+    """A way to run a pretrained model on token ids."""
 
     def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> Encoding: ...

@@ -1,7 +1,7 @@
 """The `Policy` protocol, through which agents, the training loop and evaluation use any model, and its types."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -23,6 +23,8 @@ class Actions:
     forced: Tensor  # (sources, samples): how many leading positions were given, not chosen
     lengths: Tensor  # (sources, samples): where the padding starts
     cut_off: Tensor  # (sources, samples): stopped by the length limit
+    excluded: Tensor | None = field(default=None, kw_only=True)
+    """(sources, samples, positions, bytes): a bit for each token that NLPO's mask left out of the choice"""
 
     @property
     def mask(self) -> Tensor:
@@ -32,9 +34,7 @@ class Actions:
 
     def columns(self, samples: slice) -> "Actions":
         """These samples of each source."""
-        return Actions(
-            self.ids[:, samples], self.forced[:, samples], self.lengths[:, samples], self.cut_off[:, samples]
-        )
+        return Actions(**{name: values[:, samples] for name, values in vars(self).items() if values is not None})
 
     def truncated(self, tokens: int) -> Self:
         """The same outputs, with at most so many actions each."""
@@ -48,6 +48,8 @@ class Sampling:
 
     temperature: float = 1.0
     min_tokens: int = 0
+    within: Any = None
+    """Another policy's encoding of the sources. Tokens are then drawn from within its nucleus, as in NLPO."""
 
 
 @dataclass(frozen=True)
@@ -127,8 +129,8 @@ class Policy(Protocol):
     def texts(self, examples: Sequence[Example], actions: Actions) -> list[Completion]:
         """Turns actions into output texts: all of the first source's samples, then the second's, and so on."""
 
-    def frozen(self) -> "Policy":
-        """A reference policy for the KL penalty: this one as it is before training, which updates leave alone."""
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "Policy":
+        """A policy that updates leave alone: this one as it is before training, or with these `trainable` weights."""
 
     def save(self, folder: Path) -> None:
         """Writes the model into a checkpoint's folder, from which it can be loaded or restored."""
@@ -193,9 +195,9 @@ class PolicyWrapper:
     def texts(self, examples: Sequence[Example], actions: Actions) -> list[Completion]:
         return self.inner.texts(examples, actions)
 
-    def frozen(self) -> Policy:
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> Policy:
         """The inner policy's reference, unwrapped. A subclass that changes what is scored must wrap it again."""
-        return self.inner.frozen()
+        return self.inner.frozen(weights)
 
     def save(self, folder: Path) -> None:
         self.inner.save(folder)

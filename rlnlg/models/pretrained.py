@@ -1,7 +1,7 @@
-"""A transformers encoder-decoder as a policy."""
+"""A transformers model, an encoder-decoder or decoder-only, as a policy."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,17 @@ from transformers import GenerationConfig
 
 from rlnlg.config import Generation
 from rlnlg.data.completion import Completion
+from rlnlg.data.conversations import earlier_turns
 from rlnlg.data.example import Example
 from rlnlg.models import decoding
 from rlnlg.models.beam import likeliest
-from rlnlg.models.fast import FAMILIES, FastNetwork
+from rlnlg.models.fast import FAMILIES, CausalNetwork, FastNetwork, has_fast_path
 from rlnlg.models.general import GeneralNetwork
+from rlnlg.models.general_causal import GeneralCausalNetwork
 from rlnlg.models.lora import Lora
 from rlnlg.models.network import Encoding, Network, Overrides
 from rlnlg.models.policy import Actions, Sampling, Scores
-from rlnlg.models.tokenisation import Tokenisation
+from rlnlg.models.tokenisation import CausalTokenisation, Tokenisation
 from rlnlg.runtime.loading import load_model, quietly
 
 ADAPTER_FILE = "lora.safetensors"
@@ -28,7 +30,7 @@ T5_FAMILY = ("t5", "mt5", "umt5", "longt5")
 
 
 class PretrainedPolicy:
-    """A transformers encoder-decoder as a `Policy`, on the fast path if its family has one.
+    """A transformers model as a `Policy`, on the fast path if its family has one.
 
     `dtype` is the precision of training's matrix products. `generate` and `save` use the model's own.
     """
@@ -49,8 +51,9 @@ class PretrainedPolicy:
         self.lora = lora
         self.dtype = dtype or model.dtype
         self.compiled = compiled
-        self.fast = fast and model.config.model_type in FAMILIES
-        self.tokens = Tokenisation(model, tokenizer, settings)
+        self.is_causal = not model.config.is_encoder_decoder
+        self.fast = fast and (model.config.model_type in FAMILIES or has_fast_path(model.config))
+        self.tokens = (CausalTokenisation if self.is_causal else Tokenisation)(model, tokenizer, settings)
         self.device: torch.device = model.device
         self.max_actions = settings.max_output_tokens
         self.state_width: int = model.get_output_embeddings().weight.shape[1]
@@ -61,19 +64,24 @@ class PretrainedPolicy:
         self, overrides: Overrides, dtype: torch.dtype, frozen: bool = False, compiled: bool = True
     ) -> Network:
         output_format = self.tokens.output_format
+        if self.fast and self.is_causal:
+            return CausalNetwork(self.model, overrides, output_format, dtype, frozen)
         if self.fast:
             return FastNetwork(self.model, overrides, output_format, dtype, frozen, compiled and self.compiled)
-        return GeneralNetwork(self.model, overrides, output_format, dtype)
+        return (GeneralCausalNetwork if self.is_causal else GeneralNetwork)(self.model, overrides, output_format, dtype)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         trained = self.lora or self.model
         return {name: weight for name, weight in trained.named_parameters() if weight.requires_grad}
 
+    def _prompt(self, example: Example) -> list[int]:
+        return self.tokens.source(example.source, earlier_turns(example))
+
     def source_size(self, example: Example) -> int:
-        return len(self.tokens.source(example.source))
+        return len(self._prompt(example))
 
     def is_cut(self, example: Example) -> bool:
-        return self.tokens.is_cut(example.source)
+        return self.tokens.is_cut(example.source, earlier_turns(example))
 
     def lost_characters(self, example: Example) -> int:
         return self.tokens.lost_characters(example.source)
@@ -82,7 +90,7 @@ class PretrainedPolicy:
         return self.source_size(example) + self.settings.beams * self.max_actions
 
     def encode(self, examples: Sequence[Example], dropout: bool = False) -> Encoding:
-        return self.network.encode([self.tokens.source(example.source) for example in examples], dropout)
+        return self.network.encode(list(map(self._prompt, examples)), dropout)
 
     def sample(self, encoding: Encoding, noise: Tensor, sampling: Sampling, prefix: Actions | None = None) -> Actions:
         return decoding.sample(encoding, self.tokens.output_format, noise.to(self.device), sampling, prefix)
@@ -91,7 +99,7 @@ class PretrainedPolicy:
     def generate(self, examples: Sequence[Example]) -> list[Completion]:
         # In bf16 a near tie would fall differently from one batch to the next, and from the exported model.
         network = self._network(self.export_overrides, self.model.dtype, compiled=False)
-        encoding = network.encode([self.tokens.source(example.source) for example in examples], dropout=False)
+        encoding = network.encode(list(map(self._prompt, examples)), dropout=False)
         return self.tokens.texts(likeliest(encoding, self.tokens.output_format, self.device, self.settings))
 
     def score(
@@ -110,9 +118,16 @@ class PretrainedPolicy:
         return self.tokens.texts(actions)
 
     @torch.no_grad()
-    def frozen(self) -> "PretrainedPolicy":
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "PretrainedPolicy":
         """A reference policy that updates leave alone: a copy of the weights, or with LoRA the adapter off."""
-        start = self.lora.disabled() if self.lora else {weight: weight.clone() for weight in self.model.parameters()}
+        start: dict[Tensor, Tensor]
+        if weights:
+            start = {weight: weights[name] for name, weight in self.trainable().items()}
+            start = self.lora.merged(start) if self.lora else start
+        elif self.lora:
+            start = self.lora.disabled()
+        else:
+            start = {weight: weight.clone() for weight in self.model.parameters()}
         reference = copy.copy(self)
         reference.export_overrides = lambda: start
         reference.network = self._network(reference.export_overrides, self.dtype, frozen=True)
@@ -121,7 +136,7 @@ class PretrainedPolicy:
     @torch.no_grad()
     def save(self, folder: Path) -> None:
         """Writes a model that transformers alone loads and decodes as `generate` does, with LoRA merged in."""
-        self.model.generation_config = _generation_config(self.settings, self.tokens.output_format)
+        self.model.generation_config = _generation_config(self.settings, self.tokens.output_format, self.is_causal)
         _declare_untied_head(self.model)
         # Marian would leave out its position tables, and compute new ones on loading.
         self.model._keys_to_ignore_on_save = None
@@ -141,11 +156,14 @@ class PretrainedPolicy:
             self.model.load_state_dict(load_model(str(folder), self.model.dtype).state_dict())
 
 
-def _generation_config(settings: Generation, output_format: decoding.OutputFormat) -> GenerationConfig:
-    """The settings under which transformers' `generate` writes what the policy's does."""
+def _generation_config(settings: Generation, output_format: decoding.OutputFormat, is_causal: bool) -> GenerationConfig:
+    """The settings under which transformers' `generate` writes what the policy's does.
+
+    For a decoder-only model it has no setting that blocks trigrams of the output alone, and not of the prompt too.
+    """
     forced = output_format.bos[1:]
     return GenerationConfig(
-        decoder_start_token_id=output_format.bos[0],
+        decoder_start_token_id=None if is_causal else output_format.bos[0],
         forced_bos_token_id=forced[0] if forced else None,
         eos_token_id=list(output_format.eos_ids) if output_format.other_eos else output_format.eos,
         pad_token_id=output_format.pad,
@@ -153,7 +171,7 @@ def _generation_config(settings: Generation, output_format: decoding.OutputForma
         min_new_tokens=len(forced) + settings.min_output_tokens if settings.min_output_tokens else None,
         num_beams=settings.beams,
         length_penalty=settings.length_penalty if settings.beams > 1 else None,
-        no_repeat_ngram_size=3 if settings.block_trigrams else 0,
+        no_repeat_ngram_size=3 if settings.block_trigrams and not is_causal else 0,
     )
 
 

@@ -10,6 +10,7 @@ from rlnlg.data.completion import Completion
 from rlnlg.errors import UserError
 from rlnlg.models.decoding import OutputFormat
 from rlnlg.models.policy import Actions
+from rlnlg.runtime.chat import CausalPrompter
 from rlnlg.runtime.prompter import Prompter
 
 POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "camembert")
@@ -24,13 +25,19 @@ class Tokenisation(Prompter):
 
     def __init__(self, model: Any, tokenizer: Any, settings: Generation) -> None:
         super().__init__(tokenizer, settings)
-        self.output_format = _output_format(model, tokenizer, settings.max_output_tokens)
+        self.output_format = self._format(model)
+        self._check_positions(model)
+
+    def _format(self, model: Any) -> OutputFormat:
+        return _output_format(model, self.tokenizer, self.settings.max_output_tokens)
+
+    def _check_positions(self, model: Any) -> None:
         limits = {
             "max_source_tokens": _positions(model.config, "encoder"),
             "max_output_tokens": _positions(model.config, "decoder") - len(self.output_format.bos),
         }
         for key, limit in limits.items():
-            if getattr(settings, key) > limit:
+            if getattr(self.settings, key) > limit:
                 raise UserError(f"{key}: this model has positions for at most {limit}; lower --{key.replace('_', '-')}")
 
     def targets(self, references: Sequence[str]) -> Actions:
@@ -42,6 +49,34 @@ class Tokenisation(Prompter):
         written = self.output_format.bodies(actions)
         outputs = zip(self.decode_outputs(written), written, actions.cut_off.flatten().tolist(), strict=True)
         return [Completion(text, ids, cut_off) for text, ids, cut_off in outputs]
+
+
+class CausalTokenisation(Tokenisation, CausalPrompter):
+    """The same for a decoder-only model, whose prompt and output share its positions."""
+
+    def _format(self, model: Any) -> OutputFormat:
+        """References end as the chat template ends an answer. Any end token of the model ends an output."""
+        declared = model.generation_config.eos_token_id
+        candidates = [
+            self.end_of_turn,
+            self.tokenizer.eos_token_id,
+            *(declared if isinstance(declared, list) else [declared]),
+        ]
+        ends = list(dict.fromkeys(token for token in candidates if token is not None))
+        if not ends:
+            raise UserError("model: its config has no eos_token_id")
+        pad = self.tokenizer.pad_token_id
+        if pad is None or pad >= len(model.get_input_embeddings().weight):
+            pad = ends[0]
+        return OutputFormat((pad,), ends[0], pad, self.settings.max_output_tokens, other_eos=tuple(ends[1:]))
+
+    def _check_positions(self, model: Any) -> None:
+        source, output = self.settings.max_source_tokens, self.settings.max_output_tokens
+        if source + output > (limit := _positions(model.config.get_text_config(), "decoder")):
+            raise UserError(
+                f"max_source_tokens: this model has {limit} positions for a prompt and its output together, and"
+                f" {source} + {output} is more; lower --max-source-tokens or --max-output-tokens"
+            )
 
 
 def _positions(config: Any, side: str) -> float:

@@ -42,7 +42,8 @@ def unknown_characters(tokenizer: Any, texts: Iterable[str]) -> list[str]:
 
 def token_matrices(model: Any) -> list[Tensor]:
     """Each distinct matrix with a row a token: the embeddings, and the output head where it is not tied."""
-    modules = model.get_encoder().get_input_embeddings(), model.get_input_embeddings(), model.get_output_embeddings()
+    reader = model.get_encoder() if model.config.is_encoder_decoder else model
+    modules = reader.get_input_embeddings(), model.get_input_embeddings(), model.get_output_embeddings()
     shared = [module.weight for name, module in model.named_modules() if name.endswith(("shared", "embed_tokens"))]
     return list(dict.fromkeys([*(module.weight for module in modules), *shared]))
 

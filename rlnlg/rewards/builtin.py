@@ -28,12 +28,23 @@ LEARNED = {
 """For each reward: its class under `learned`, its English model, and whether it needs references."""
 DRESS = "0.1*sari_deletion_precision + 0.9*reverse_sari + 0.25*{} + 0.5*fluency"
 MIXES = {"dress": DRESS.format("relevance"), "dress_bleu": DRESS.format("source_bleu")}
-BUILTIN_NAMES = (*METRIC_NAMES, "fluency", "perplexity", "aligned_precision", "bertscore", *JUDGES, *LEARNED, *MIXES)
+BUILTIN_NAMES = (
+    *METRIC_NAMES,
+    "fluency",
+    "perplexity",
+    "aligned_precision",
+    "bertscore",
+    "reward_model",
+    *JUDGES,
+    *LEARNED,
+    *MIXES,
+)
 OPTIONS = {
     **dict.fromkeys(LEARNED, ("model",)),
     **dict.fromkeys(JUDGES, ("model", "strength")),
     **dict.fromkeys(("fluency", "perplexity"), ("lm",)),
     "bertscore": ("model", "layer"),
+    "reward_model": ("model", "label", "reads"),
 }
 BERTSCORE_MODELS = {"en": "FacebookAI/roberta-large", "zh": "google-bert/bert-base-chinese"}
 BERTSCORE_LAYERS = {
@@ -114,6 +125,8 @@ def builtin_reward(kind: str, name: str, options: Mapping[str, Any], context: Co
         return Judge(kind, name, options, context.settings, context.strength)
     if kind == "bertscore":
         return _bertscore(name, options, context)
+    if kind == "reward_model":
+        return _reward_model(name, options, context)
     if kind in LEARNED:
         return _learned_reward(kind, name, options, context)
     if kind == "aligned_precision":
@@ -146,6 +159,17 @@ def _bertscore(name: str, options: Mapping[str, Any], context: Context) -> Model
     build = cache(lambda: _learned_class("matching.BertScore")(model, layer))
     reward = ModelReward(name, model, True, context.loaded.setdefault(("bertscore", model, layer), build))
     reward.settings = f"|layer:{layer}|idf:no|rescale:no"
+    return reward
+
+
+def _reward_model(name: str, options: Mapping[str, Any], context: Context) -> ModelReward:
+    model, label, reads = map(options.get, OPTIONS["reward_model"])
+    if model is None or reads not in (None, "output", "pair"):
+        raise UserError("reward: write reward_model(model=NAME), with any label=NAME and reads=output or reads=pair")
+    build = cache(lambda: _learned_class("classifier.RewardModel")(str(model), context.settings, label, reads))
+    key = ("reward_model", model, label, reads, context.settings.prompt)
+    reward = ModelReward(name, str(model), False, context.loaded.setdefault(key, build))
+    reward.scale, reward.settings = 1.0, f"|label:{label}|reads:{reads}"
     return reward
 
 

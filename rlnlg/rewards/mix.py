@@ -14,10 +14,11 @@ from rlnlg.data.example import Example
 from rlnlg.errors import UserError
 from rlnlg.metrics.metric import Array
 from rlnlg.rewards.builtin import BUILTIN_NAMES, MIXES, Context, builtin_reward
+from rlnlg.rewards.llm_judge import LLM_JUDGES
 from rlnlg.rewards.picklable import Picklable
 from rlnlg.rewards.plugins import FunctionReward
-from rlnlg.rewards.reward import MetricReward, Reward
-from rlnlg.rewards.syntax import Part, RewardSpec, Term, read_turns
+from rlnlg.rewards.reward import MetricReward, Reward, RewardError
+from rlnlg.rewards.syntax import Part, RewardSpec, Term, public_options, read_turns
 from rlnlg.rewards.user_code import import_object, users_code
 from rlnlg.rewards.vector_env import EnvironmentReward, is_vector_env
 
@@ -32,7 +33,7 @@ class Payout:
 
     total: Array
     parts: dict[str, Array]
-    """Each reward of the mix, unweighted."""
+    """Each reward of the mix, unweighted. It is NaN where that reward abstained."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,24 @@ class Mix:
         return tuple((weight / len(self.turns), reward) for turn in self.turns for weight, reward in turn)
 
     def __call__(self, outputs: Sequence[str], examples: Sequence[Example], step: int | None = None) -> Payout:
+        """Pays the outputs. Each must be scored by at least one of the rewards."""
+        payout = self.paid(outputs, examples, step)
+        for index in np.flatnonzero(np.isnan(payout.total)).tolist():
+            raise RewardError(
+                f'reward {" and ".join(payout.parts)} returned None for example "{examples[index].id}",'
+                " and no other reward scored it"
+            )
+        return payout
+
+    def paid(self, outputs: Sequence[str], examples: Sequence[Example], step: int | None = None) -> Payout:
+        """The weighted sum of the rewards that did not abstain, or NaN where they all did."""
         terms = self.terms if step is None else self.turns[step % len(self.turns)]
         distinct = {reward.name: reward for _, reward in terms}
         parts = {name: reward(outputs, examples) for name, reward in distinct.items()}
-        return Payout(np.sum([weight * parts[reward.name] for weight, reward in terms], axis=0), parts)
+        weighted = np.array([weight * parts[reward.name] for weight, reward in terms])
+        may_abstain = np.array([[isinstance(getattr(reward, "built", None), FunctionReward)] for _, reward in terms])
+        abstained = np.isnan(weighted) & may_abstain
+        return Payout(np.where(abstained.all(axis=0), np.nan, np.where(abstained, 0, weighted).sum(axis=0)), parts)
 
     @property
     def needs_references(self) -> bool:
@@ -110,6 +125,8 @@ def _build(term: Term, context: Context, target: Part) -> Reward:
         return EnvironmentReward(term.name, target)
     if not isinstance(target, str):
         function: Any = target
+    elif target in LLM_JUDGES:
+        return _llm_judge(term, target, context)
     elif target in BUILTIN_NAMES:
         return builtin_reward(target, term.name, term.options, context)
     elif ":" in target:
@@ -120,6 +137,16 @@ def _build(term: Term, context: Context, target: Part) -> Reward:
         with users_code(f"reward {target} could not be imported"):
             function = installed[target].load()
     else:
-        names = [*BUILTIN_NAMES, *sorted(entry_points(group=ENTRY_POINTS).names)]
+        names = [*BUILTIN_NAMES, *LLM_JUDGES, *sorted(entry_points(group=ENTRY_POINTS).names)]
         raise UserError(f"{context.key}: {target} is not FILE.py:NAME, MODULE:NAME or one of {', '.join(names)}")
     return FunctionReward(term.name, function, term.options, context.settings)
+
+
+def _llm_judge(term: Term, kind: str, context: Context) -> Reward:
+    """A run with this reward resumes in a later release, and with the same model at another address."""
+    if missing := {"url", "model"} - term.options.keys():
+        raise UserError(f"reward: {kind} needs {min(missing)}, as in {kind}(url=http://localhost:8000/v1, model=NAME)")
+    reward = FunctionReward(term.name, LLM_JUDGES[kind], term.options, context.settings)
+    options = public_options(term.options)
+    reward.fingerprint = f"{kind}:{options['model']}:{options.get('criteria', '')}"
+    return reward

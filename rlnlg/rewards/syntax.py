@@ -146,7 +146,7 @@ def _parse(text: str, scale: float) -> list[list[Term]]:
                 f"reward: cannot read {_unread(text, position)}; write it as in 0.7*rougeL+0.3*my.py:brevity"
             )
         weight = scale * (_number(term["weight"].rstrip("*"), term["target"]) if term["weight"] else 1.0)
-        options = dict(_options((term["options"] or "").strip(), term["target"]))
+        options = dict(read_options((term["options"] or "").strip(), term["target"]))
         turns[-1].append(Term(-weight if term["sign"] == "-" else weight, term["name"], term["target"], options))
         turns += [[]] if term["bar"] else []
         position = term.end()
@@ -159,7 +159,7 @@ def _unread(text: str, position: int) -> str:
     return repr(f"{before_options}(...)" if bracket else text[position:])
 
 
-def _options(text: str, target: str) -> Iterator[tuple[str, Any]]:
+def read_options(text: str, target: str) -> Iterator[tuple[str, Any]]:
     """A value is a variable or a Python literal where it can be read as one, and otherwise text."""
     position = 0
     while position < len(text):

@@ -23,11 +23,12 @@ class BatchedModel:
     In fp32 a text's score does not depend on what it is batched with.
     """
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: Any, tokenizer: Any, most_tokens: int = 512) -> None:
         self.model = with_fast_matmul(model).to(default_device())
         self.tokenizer = tokenizer
         positions = getattr(model.config, "max_position_embeddings", 512)
-        self.limit = min(tokenizer.model_max_length, positions - 2, 512)
+        self.limit = min(tokenizer.model_max_length, positions - 2, most_tokens)
+        self.pad: int = tokenizer.pad_token_id or 0
 
     def pieces(self, text: str, size: int, overlap: int = 0) -> list[str]:
         """Splits the text into windows of at most `size` tokens, which together cover it."""
@@ -66,7 +67,7 @@ class BatchedModel:
             rows = [row for row in rows if lengths[row] >= (1 - MOST_PADDING) * width]
             batch = {}
             for key, values in encoded.items():
-                pad = (self.tokenizer.pad_token_id or 0) if key == "input_ids" else 0
+                pad = self.pad if key == "input_ids" else 0
                 padded = [values[row] + [pad] * (width - lengths[row]) for row in rows]
                 batch[key] = torch.tensor(padded, device=self.model.device)
             results.update(zip(rows, run(batch), strict=True))

@@ -12,11 +12,14 @@ import torch
 import transformers
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 from transformers.utils import ADAPTER_CONFIG_NAME, cached_file, find_adapter_config_file, logging
 
 from rlnlg.errors import UserError, located
 
 POSITION_TABLES = ("model.encoder.embed_positions.weight", "model.decoder.embed_positions.weight")
+GENERATOR = "generator"
+"""Stands for the Auto class of an encoder-decoder or of a decoder-only model, whichever the model is."""
 SINUSOIDAL = ("marian", "pegasus")
 """Families whose position tables are computed, so that a checkpoint need not hold them."""
 
@@ -50,8 +53,8 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def load_model(name: str, dtype: torch.dtype = torch.float32) -> Any:
-    """Loads an encoder-decoder, on the CPU."""
-    model = load_network(name, "AutoModelForSeq2SeqLM", encoder_decoder=True, dtype=dtype)
+    """Loads an encoder-decoder or a decoder-only model, on the CPU."""
+    model = load_network(name, GENERATOR, dtype=dtype)
     if model.config.model_type == "marian":  # its runtimes compute these tables, but loading makes them trainable
         for table in POSITION_TABLES:
             model.get_parameter(table).requires_grad_(False)
@@ -85,8 +88,9 @@ def _load_weights(name: str, loader: str, encoder_decoder: bool | None, dtype: t
         # A config may name an attention kernel to download and run; the argument overrules it.
         config = AutoConfig.from_pretrained(name, trust_remote_code=False, attn_implementation=None)
         if encoder_decoder not in (None, config.is_encoder_decoder):
-            wanted = "an encoder-decoder" if encoder_decoder else "a sentence encoder"
-            raise UserError(f"model: {name} is a {config.model_type} model, not {wanted}")
+            raise UserError(f"model: {name} is a {config.model_type} model, not a sentence encoder")
+        if loader == GENERATOR:
+            loader = _generator_class(name, config)
         model, report = getattr(transformers, loader).from_pretrained(
             name,
             config=config,
@@ -100,6 +104,16 @@ def _load_weights(name: str, loader: str, encoder_decoder: bool | None, dtype: t
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(optional)):
         raise UserError(f"model: {name} lacks {len(missing)} of its weights, such as {missing[0]}")
     return model.eval()
+
+
+def _generator_class(name: str, config: Any) -> str:
+    if config.is_encoder_decoder:
+        return "AutoModelForSeq2SeqLM"
+    kind = config.model_type
+    is_encoder = kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
+    if is_encoder or kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        raise UserError(f"model: {name} is a {kind} model, which is neither an encoder-decoder nor a causal model")
+    return "AutoModelForCausalLM"
 
 
 def adapter_base(name: str) -> str | None:

@@ -13,6 +13,11 @@ from rlnlg.runtime.languages import MARIAN_TAG
 PEGASUS_BREAK = "<n>"
 WORD_START = "▁"
 """Sentencepiece's mark for the space before a word."""
+SOURCE_MARK = "SOURCE0MARK"
+"""A stand-in that shows what is put around a source."""
+
+Turns = tuple[tuple[str, str], ...]
+"""Messages of a conversation, each as its role and its text."""
 
 
 class Prompter:
@@ -27,10 +32,9 @@ class Prompter:
         # A Marian model may have a vocabulary of its own for outputs.
         self.output_vocabulary_size = len(getattr(tokenizer, "target_encoder", tokenizer))
 
-        before, after = (len(self._encode_bare(part)) for part in settings.prompt_around())
         is_special = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
-        closing_specials = len(list(takewhile(bool, is_special[::-1])))
-        self.tail = after + closing_specials  # the tokens after the source, which truncation keeps
+        self._closing_specials = len(list(takewhile(bool, is_special[::-1])))
+        before, self.tail = self._around_source()  # truncation keeps the tail
         if before + self.tail >= settings.max_source_tokens:
             raise UserError(f"max_source_tokens: the prompt alone takes {before + self.tail} tokens")
 
@@ -44,26 +48,51 @@ class Prompter:
     def _encode_bare(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
-    def _whole(self, source: str) -> list[int]:
-        """The ids of the prompted source, however long."""
-        text = self.settings.prompted(source)
+    def _around_source(self) -> tuple[int, int]:
+        """How many tokens the prompt puts before a source, and after it."""
+        before, _, after = self._text(SOURCE_MARK, ()).partition(SOURCE_MARK)
+        return len(self._encode_bare(before)), len(self._encode_bare(after)) + self._closing_specials
+
+    def _with_system(self, earlier: Turns) -> Turns:
+        """A row's own system message takes the place of the settings'."""
+        has_own = any(role == "system" for role, _ in earlier)
+        return (
+            earlier
+            if has_own or not self.settings.system_prompt
+            else (("system", self.settings.system_prompt), *earlier)
+        )
+
+    def _text(self, source: str, earlier: Turns) -> str:
+        """The prompted source, after a paragraph for each earlier message."""
+        return "\n\n".join([*(content for _, content in self._with_system(earlier)), self.settings.prompted(source)])
+
+    def _encode(self, text: str) -> list[int]:
         if self.tag and not text.startswith(">>"):
             text = f"{self.tag} {text}"
         return self.tokenizer.encode(text, verbose=False)
 
-    def is_cut(self, source: str) -> bool:
-        """Whether the prompted source is over `max_source_tokens`, and so is truncated."""
-        return len(self.whole(source)) > self.settings.max_source_tokens
+    def _whole(self, source: str, earlier: Turns) -> list[int]:
+        """The ids of the prompted source, however long."""
+        return self._encode(self._text(source, earlier))
 
-    def source(self, source: str) -> list[int]:
-        """The ids of the prompted source. A long one is cut, keeping what the prompt and the tokeniser put after it."""
-        ids = self.whole(source)
+    def is_cut(self, source: str, earlier: Turns = ()) -> bool:
+        """Whether the prompted source is over `max_source_tokens`, and so is truncated."""
+        return len(self.whole(source, earlier)) > self.settings.max_source_tokens
+
+    def source(self, source: str, earlier: Turns = ()) -> list[int]:
+        """The ids of the prompted source, after the earlier messages of its conversation.
+
+        A long one loses its oldest exchanges first, and then the source's end. What follows the source always stays.
+        """
+        while self.is_cut(source, earlier) and (shorter := _without_first_exchange(earlier)) != earlier:
+            earlier = shorter
+        ids = self.whole(source, earlier)
         limit = self.settings.max_source_tokens
         return ids if len(ids) <= limit else ids[: limit - self.tail] + ids[len(ids) - self.tail :]
 
     def lost_characters(self, source: str) -> int:
         """How many characters of the source become the unknown token. Spaces do not count."""
-        if self.tokenizer.unk_token_id not in self.whole(source):
+        if self.tokenizer.unk_token_id not in self.whole(source, ()):
             return 0
         unknown = [piece for piece in self._unknown_pieces(source) if piece.strip() != self.tokenizer.unk_token]
         return sum(not character.isspace() for character in "".join(unknown))
@@ -91,3 +120,10 @@ class Prompter:
         if self.has_break_token:
             texts = [re.sub(f" *{PEGASUS_BREAK} *", "\n", text) for text in texts]
         return [text.strip() for text in texts]
+
+
+def _without_first_exchange(turns: Turns) -> Turns:
+    """Drops the messages before the user's second one, apart from the system's."""
+    asked = [index for index, (role, _) in enumerate(turns) if role == "user"]
+    end = asked[1] if len(asked) > 1 else len(turns)
+    return tuple(turn for index, turn in enumerate(turns) if index >= end or turn[0] == "system")

@@ -2,6 +2,7 @@
 
 import textwrap
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice, takewhile
 from typing import Any
@@ -12,7 +13,7 @@ from rlnlg.errors import UserError
 from rlnlg.storage import Checkpoint, Store
 from rlnlg.storage.checkpoints import METRICS
 
-SAMPLES, BOARD = "samples.jsonl", "tensorboard"
+SAMPLES, REASONS, BOARD = "samples.jsonl", "reasons.jsonl", "tensorboard"
 SECONDS_BETWEEN_WRITES = 10
 
 
@@ -22,6 +23,8 @@ class Log:
     def __init__(self, store: Store, resumed: Checkpoint | None) -> None:
         self.store = store
         self.rows = {name: resumed.store.read_rows(name) if resumed else [] for name in (METRICS, SAMPLES)}
+        if resumed and REASONS in resumed.manifest["files"]:
+            self.rows[REASONS] = resumed.store.read_rows(REASONS)
         self.board_folder = (store / BOARD).scratch()
         self.board = SummaryWriter(self.board_folder, purge_step=resumed.step + 1 if resumed else 0)
         self.written_at = 0.0
@@ -42,6 +45,11 @@ class Log:
         self.rows[SAMPLES] += [{"step": step, **sample} for sample in samples]
         text = "\n\n".join(f"source: {sample['source'][:500]}\noutput: {sample['output']}" for sample in samples)
         self.board.add_text("samples", textwrap.indent(text, "    "), step)  # indented, so Markdown leaves it as text
+
+    def add_reasons(self, step: int, notes: Iterable[dict[str, Any]]) -> None:
+        """Keeps what the rewards said about a step's samples. A run in which they say nothing has no such file."""
+        for note in notes:
+            self.rows.setdefault(REASONS, []).append({"step": step, **note})
 
     def has_validated(self, step: int) -> bool:
         return any(row["step"] == step and "loss" not in row for row in self.rows[METRICS][-1:])

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import chain
 from pkgutil import resolve_name
 from typing import Any
 
@@ -20,6 +21,7 @@ from rlnlg.envs import GenerationVectorEnv
 from rlnlg.errors import Interrupted, UserError
 from rlnlg.models.factory import create_policy
 from rlnlg.rewards import Mix, RewardError
+from rlnlg.rewards.journal import Journal, TrainerState, mean_figures
 from rlnlg.runtime.group import ALONE, Group
 from rlnlg.storage import Folder, Store, open_checkpoint, writing_checkpoint
 from rlnlg.storage.checkpoints import AGENT, OPTIMISER, SOURCES
@@ -148,16 +150,23 @@ class Trainer:
         started = time.perf_counter()
         figures: dict[str, float] = {}
         dropout_seed = np.random.SeedSequence((self.config.seed, self.step, self.group.rank))
-        with torch.random.fork_rng(devices=[self.policy.device] if self.policy.device.type == "cuda" else []):
+        batch = self.batches.at(self.step)
+        passes = self.step * self.config.batch_size / len(self.experiment.splits.train)
+        journal = Journal(TrainerState(self.step, self.config.steps, passes, self.group.is_leader), batch.examples[0])
+        devices = [self.policy.device] if self.policy.device.type == "cuda" else []
+        with torch.random.fork_rng(devices=devices), journal.kept():
             torch.manual_seed(dropout_seed.generate_state(1)[0])
-            for update in self.agent.updates(self.batches.at(self.step), self.group):
+            for update in self.agent.updates(batch, self.group):
                 if not math.isfinite(update["loss"]):
                     raise FloatingPointError
                 self.group.sum_gradients(self.optimiser.named)
                 update |= self.optimiser.update(self.step + 1)
                 figures |= {name: value for name, value in update.items() if name not in figures}
+        logged, notes = zip(*self.group.gather(lambda: (journal.figures, journal.notes)), strict=True)
+        figures |= mean_figures(logged)
         self.step += 1
         if self.group.is_leader:
+            self.log.add_reasons(self.step, chain.from_iterable(notes))
             self.log.add(self.step, {**figures, "seconds": time.perf_counter() - started})
             if not self.has_reported_ties and self.log.tied_steps(TIED_STEPS) == TIED_STEPS:
                 self._report_ties(TIED_STEPS)

@@ -69,6 +69,9 @@ def prepare(
     rewards = [
         load_reward(given.get("reward", config.reward), context) if config.reward else None for config in configs
     ]
+    for config, reward in zip(configs, rewards, strict=True):
+        if config.intermediate and reward and any(getattr(term, "is_grouped", False) for _, term in reward.terms):
+            raise UserError("intermediate: a reward that ranks a group of samples cannot pay for part of one")
     constraints = load_constraints(given.get("keep", ()), context) if "rl" in stages else ()
     metrics = [_validation_metrics(config, context) for config in configs]
 
@@ -112,7 +115,8 @@ def _model_and_configs(layers: Sequence[Layer], stages: Sequence[Stage]) -> tupl
     architecture = _architecture(model)
     if model.is_ranker:  # a file that lists every key has the defaults for an extractor's shape, and not its real one
         layers = [{**layer, **architecture} if lists_every_key(layer) else layer for layer in layers]
-    return model, [resolve(Config, [architecture, *layers], stage, model.remembered) for stage in stages]
+    configs = [resolve(Config, [architecture, *layers], stage, model.remembered) for stage in stages]
+    return model, configs if "prompt" in merged(layers) else list(map(model.with_default_prompt, configs))
 
 
 def _architecture(model: ModelLocation) -> Layer:

@@ -21,7 +21,7 @@ def estimated(learner, rollout):
     """The advantages of rewards that are taken as already rescaled, with no KL penalty."""
     statistics, scores = learner.statistics_at(0), Scores(torch.zeros_like(rollout.sentence_rewards))
     statistics.scale.forward = lambda rewards: rewards
-    return learner.estimate(shape(rollout, scores, None, statistics, learner.algorithm), scores, statistics)[0]
+    return learner.estimate(shape(rollout, scores, None, statistics, learner.algorithm, 0.0), scores, statistics)[0]
 
 
 def advantages(agent, group, scale=1.0, shift=0.0, reward_spread=0):

@@ -62,6 +62,22 @@ def test_one_worker_and_two_draw_the_same_samples_and_reach_the_same_weights(set
 
 
 @on_ray
+@pytest.mark.parametrize(
+    ("agent", "model"),
+    [("ppo", "model"), ("nlpo", "causal"), ("dpo", "causal"), ("mrt", "model"), ("best-of-n", "causal")],
+)
+def test_two_workers_give_the_same_run_and_the_same_reasons(agent, model, options, request, tmp_path):
+    def length(output, log_metric):
+        log_metric("length", len(output))
+        return len(output), "its length"
+
+    options |= {"model": request.getfixturevalue(f"{model}_folder"), "precision": "fp64", "eval_every": 0}
+    runs = alone_and_shared(options, tmp_path, agent=agent, reward=length, steps=4, batch_size=3)
+    assert_same_run(*runs, tolerance=1e-8)
+    assert read_rows(runs[0] / "reasons.jsonl") == read_rows(runs[1] / "reasons.jsonl")
+
+
+@on_ray
 def test_a_run_saved_on_two_workers_resumes_on_one_and_back(options, tmp_path):
     options |= {"precision": "fp64", "agent": "reinforce", "batch_size": 5, "eval_every": 0}
     options["reward"] = lambda outputs: [len(output) for output in outputs]  # a worker has not this module's source

@@ -150,9 +150,9 @@ def test_loading_runs_no_code_from_the_folder(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_decoder_only_model_is_refused_by_name(tmp_path):
-    AutoConfig.for_model("gpt2").save_pretrained(tmp_path)
-    with pytest.raises(UserError, match="gpt2 model, not an encoder-decoder"):
+def test_an_encoder_alone_is_refused_by_name(tmp_path):
+    AutoConfig.for_model("bert").save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="bert model, which is neither an encoder-decoder nor a causal model"):
         load_model(str(tmp_path))
 
 

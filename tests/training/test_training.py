@@ -12,7 +12,7 @@ from rlnlg.config import Config
 from rlnlg.training.batches import Batches
 from rlnlg.training.optimiser import Optimiser, learning_rate
 from rlnlg.training.validation import Validation
-from tests.tiny import generate_alone, load_alone, read_rows, saved, tiny_model, toy_examples, toy_rows
+from tests.tiny import assert_same_run, generate_alone, load_alone, read_rows, saved, tiny_model, toy_examples, toy_rows
 
 
 def curve(run, key):
@@ -47,6 +47,27 @@ def test_each_agent_raises_a_reward(settings, options):
     rlnlg.train(**options | {"samples": 8, "lr": 0.005, **settings}, reward=has_cat, steps=42, eval_every=0)
     rewards = curve(options["out"], "reward")
     assert mean(rewards[-6:]) > mean(rewards[:3]) + 0.4
+
+
+@pytest.mark.parametrize("agent", ["ppo", "nlpo", "dpo", "mrt", "best-of-n"])
+@pytest.mark.parametrize("model", ["model_folder", "causal_folder"])
+def test_each_kind_of_model_raises_a_reward_and_resumes_exactly(agent, model, options, request, tmp_path, monkeypatch):
+    monkeypatch.setattr("rlnlg.models.token_mask.LEAST_TOKENS", 12)
+    monkeypatch.setattr("rlnlg.agents.trust.REFRESH_STEPS", 4)
+    options |= {
+        "model": request.getfixturevalue(model),
+        "agent": agent,
+        "reward": has_cat,
+        "lr": 0.005,
+        "eval_every": 0,
+    }
+    rlnlg.train(**options | {"out": tmp_path / "whole"}, steps=5)
+    for steps in (2, 5):
+        rlnlg.train(**options, steps=steps)
+    assert_same_run(tmp_path / "whole", options["out"])
+    rlnlg.train(**options, steps=24)
+    rewards = curve(options["out"], "reward")
+    assert mean(rewards[-6:]) > mean(rewards[:3]) + 0.3
 
 
 @pytest.mark.parametrize("family", ["t5", "flan-t5", "mt5", "bart", "m2m100"])

@@ -1,6 +1,6 @@
 """A ranker of sentences as a policy, whose outputs are extracts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -194,10 +194,12 @@ class ExtractivePolicy:
         documents = [self.document(example) for example in examples for _ in range(actions.ids.shape[1])]
         return [Completion(document.text(row), row) for document, row in zip(documents, _chosen(actions), strict=True)]
 
-    def frozen(self) -> "ExtractivePolicy":
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "ExtractivePolicy":
         encoder = self.ranker.encoder
         shared = {id(encoder): encoder} if isinstance(encoder, PretrainedEncoder) and not encoder.tuned else {}
-        return ExtractivePolicy(copy_network(self.ranker, shared), self.settings, self.dtype)
+        ranker = copy_network(self.ranker, shared)
+        ranker.load_state_dict(weights or {}, strict=False)
+        return ExtractivePolicy(ranker, self.settings, self.dtype)
 
     def save(self, folder: Path) -> None:
         self.ranker.save(folder)

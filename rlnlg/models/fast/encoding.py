@@ -11,13 +11,9 @@ from rlnlg.models.decoding import OutputFormat
 from rlnlg.models.fast.families import FAMILIES, WeightReader
 from rlnlg.models.fast.kv_cache import CompiledDecoder, CrossAttentionCache, FastDecoder
 from rlnlg.models.fast.packing import Packing
-from rlnlg.models.fast.projection import chosen_log_probs
+from rlnlg.models.fast.scoring import PackedScoring
 from rlnlg.models.fast.transformer import Dropout, Transformer
 from rlnlg.models.network import Decoder, Overrides
-from rlnlg.models.policy import Actions, Scores
-
-ROUNDED_DTYPE = torch.bfloat16
-"""Shapes are rounded up to a few sizes in this precision only; fp32 kernels take any shape as it comes."""
 
 
 class FastNetwork:
@@ -51,19 +47,19 @@ class FastNetwork:
         return FastEncoding(self, transformer, sources, transformer.dropout if dropout else Dropout())
 
 
-class FastEncoding:
+class FastEncoding(PackedScoring):
     """Encoded sources as cross-attention keys and values, which all the samples of a source share."""
 
     def __init__(
         self, network: FastNetwork, transformer: Transformer, sources: Sequence[Sequence[int]], dropout: Dropout
     ) -> None:
+        super().__init__(transformer.head, transformer.head_scale, network.output_format)
         self.network = network
         self.transformer = transformer
         self.sources = len(sources)
         self.dropout = dropout
         stack = transformer.encoder
         like = transformer.head.weight  # for its device and precision
-        self.rounded = like.dtype == ROUNDED_DTYPE
         packing = Packing(torch.tensor([len(source) for source in sources]), like.device, self.rounded)
         padding = None
         if not packing.filled.all():
@@ -87,36 +83,7 @@ class FastEncoding:
         kind = CompiledDecoder if self.network.compiled else FastDecoder
         return kind(self.transformer, self.cross_cache, samples, positions)
 
-    def score(self, actions: Actions, temperature: float, eos_banned: Tensor, entropy: bool, states: bool) -> Scores:
-        head = self.transformer.head
-        mask = actions.mask
-        device = head.weight.device
-        fed = torch.arange(actions.ids.shape[-1]) < actions.lengths[..., None] - 1  # each predicts the next position
-        hidden = self._decoder_states(actions.ids[fed].to(device), fed.sum(-1))
-        acted = mask.roll(-1, dims=-1)[fed].nonzero()[:, 0]  # the fed tokens whose next token is an action
-        scored = Packing(torch.tensor([len(acted)]), device, self.rounded)
-        hidden = hidden.index_select(0, scored.extend(acted).to(device))
-        ban = None
-        if eos_banned[mask].any():
-            ban = self.network.output_format.eos_ids, scored.extend(eos_banned[mask]).to(device)
-        scaled = (hidden * self.transformer.head_scale).to(head.weight.dtype)
-        targets = scored.extend(actions.ids[mask]).to(device)
-        log_probs, entropies = chosen_log_probs(head, scaled, targets, temperature, ban, entropy)
-        cells = mask.flatten().nonzero()[:, 0].to(device)
-
-        def by_action(values: Tensor) -> Tensor:
-            """A row for each action -> the shape of the actions, with zero where the policy did not act"""
-            grid = values.new_zeros(mask.numel(), *values.shape[1:])
-            return grid.index_copy(0, cells, values[: scored.count]).unflatten(0, mask.shape)
-
-        return Scores(
-            log_probs=by_action(log_probs),
-            entropy=by_action(entropies) if entropy else None,
-            states=by_action(hidden.detach()) if states else None,
-        )
-
-    def _decoder_states(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        """The decoder's last hidden states. ids: (tokens,), lengths: (sources, samples) -> (tokens, width)"""
+    def output_states(self, ids: Tensor, lengths: Tensor) -> Tensor:
         stack = self.transformer.decoder
         rate = self.dropout.attention
         by_output = Packing(lengths.flatten(), ids.device, self.rounded)  # for self-attention

@@ -4,7 +4,7 @@ Parity tests hold each family to transformers' own forward pass.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rlnlg.models.fast.norm import rms_norm
 from rlnlg.models.fast.transformer import Block, Dropout, Function, Layer, Linear, Stack, Transformer
-from rlnlg.models.lora import LowRank, NewRows, low_rank_of, new_rows_of
+from rlnlg.models.lora import LowRank, NewRows, is_transposed, low_rank_of, new_rows_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class WeightReader:
 
     overrides: Mapping[Tensor, Tensor]
     dtype: torch.dtype
+    cast: dict[Tensor, Tensor] = field(default_factory=dict)
 
     def __call__(self, parameter: Tensor) -> Tensor:
         return self.overrides.get(parameter, parameter)
@@ -33,7 +34,8 @@ class WeightReader:
     def linear(self, *modules: Any) -> Linear:
         """Fuses linear layers that read the same input into one."""
         bias = None if modules[0].bias is None else self._joined([module.bias for module in modules])
-        return Linear(self._joined([module.weight for module in modules]), bias, self._low_rank(modules))
+        weight = self._joined([module.weight for module in modules])
+        return Linear(weight.T if is_transposed(modules[0]) else weight, bias, self._low_rank(modules))
 
     def head(self, module: Any) -> Linear:
         """The projection to the vocabulary, with LoRA's rows for added tokens."""
@@ -60,8 +62,11 @@ class WeightReader:
         return added if added and added.rows not in self.overrides else None
 
     def _joined(self, parameters: list[Tensor]) -> Tensor:
-        parts = [self(parameter).to(self.dtype) for parameter in parameters]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        if len(parameters) > 1:
+            return torch.cat([self(parameter).to(self.dtype) for parameter in parameters])
+        if parameters[0] not in self.cast:
+            self.cast[parameters[0]] = self(parameters[0]).to(self.dtype)
+        return self.cast[parameters[0]]
 
 
 def _identity(values: Tensor) -> Tensor:

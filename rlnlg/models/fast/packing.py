@@ -42,8 +42,8 @@ class Packing:
         return self.cells % self.width
 
     def extend(self, values: Tensor) -> Tensor:
-        """Appends a zero for each spare token: (count,) -> (size,)"""
-        return torch.nn.functional.pad(values, (0, self.size - self.count))
+        """Appends a zero for each spare token: (count, ...) -> (size, ...)"""
+        return torch.cat([values, values.new_zeros(self.size - self.count, *values.shape[1:])])
 
     def pad(self, tokens: Tensor) -> Tensor:
         """Spreads packed tokens over the grid: (size, features) -> (rows, width, features)

@@ -1,23 +1,29 @@
 """The vocabulary projection, fused with the log-probabilities that training needs from it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rlnlg.models.fast.transformer import Linear
 from rlnlg.models.lora import NewRows
+from rlnlg.models.token_mask import exclude
 from rlnlg.runtime.matmul import linear
 
 CHUNK_ELEMENTS = {"cpu": 2**19, "cuda": 2**27}
 """Logits handled at a time: on a CPU, few enough to stay in its cache."""
 
-Ban = tuple[tuple[int, ...], Tensor]
-"""Some tokens, and a mask of the rows that cannot choose them."""
+
+class Ban(NamedTuple):
+    """The tokens that each row could not choose."""
+
+    eos_ids: tuple[int, ...]
+    is_early: Tensor  # (rows,): too soon for those end tokens
+    excluded: Tensor | None  # (rows, bytes): NLPO's mask
 
 
 def chosen_log_probs(
-    head: Linear, hidden: Tensor, targets: Tensor, temperature: float, ban: Ban | None, with_entropy: bool
+    head: Linear, hidden: Tensor, targets: Tensor, temperature: float, ban: Ban, with_entropy: bool
 ) -> tuple[Tensor, Tensor]:
     """Each row's log-probability of its target under the head, and its entropy (zero unless asked for)."""
 
@@ -50,7 +56,7 @@ class _ChosenLogProbs(torch.autograd.Function):
         bias: Tensor | None,  # a buffer, never trained
         targets: Tensor,  # (rows,)
         temperature: float,
-        ban: Ban | None,
+        ban: Ban,
         with_entropy: bool,
     ) -> tuple[Tensor, Tensor]:
         precise = torch.promote_types(weight.dtype, torch.float32)
@@ -63,10 +69,10 @@ class _ChosenLogProbs(torch.autograd.Function):
         entropy_slopes = torch.empty_like(errors) if with_entropy and any(ctx.needs_input_grad) else None
         for rows in chunks:
             logits = errors[rows] if temperature == 1 else errors[rows].to(precise) / temperature
-            if ban is not None:
-                banned_tokens, is_banned = ban
-                for token in banned_tokens:
-                    logits[:, token].masked_fill_(is_banned[rows], -torch.inf)
+            for token in ban.eos_ids:
+                logits[:, token].masked_fill_(ban.is_early[rows], -torch.inf)
+            if ban.excluded is not None:
+                logits = exclude(logits, ban.excluded[rows])
             chunk = logits.log_softmax(-1, dtype=precise)
             chosen = targets[rows, None]
             log_probs[rows] = chunk.gather(1, chosen)[:, 0]

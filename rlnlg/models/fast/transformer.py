@@ -38,7 +38,7 @@ class Linear:
     def prepacked(self, rows: int) -> "Linear":
         """The same layer, laid out for repeated products with about this many rows, and without gradients."""
         least_rows = least_matmul_rows(self.weight.dtype)
-        packed = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), max(rows, least_rows))
+        packed = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), max(rows, least_rows))
         padded = self.weight.new_zeros(least_rows, self.weight.shape[1])
         return PrepackedLinear(packed, self.bias, self.adapter, padded)
 
@@ -135,20 +135,7 @@ class Stack:
         return tuple(part.transpose(1, 2) for part in grid.unflatten(-1, (parts, self.heads, -1)).unbind(2))
 
     def attention(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, dropout: float = 0.0) -> Tensor:
-        """Scaled dot-product attention: (rows, heads, length, head width) each -> (rows, length, width)"""
-        is_trained = torch.is_grad_enabled() and query.requires_grad
-        trains_bias = is_trained and bias is not None and bias.requires_grad
-        if query.is_cpu and (dropout or trains_bias or (is_trained and query.dtype == torch.bfloat16)):
-            # The CPU's fused kernel takes no dropout or trained bias, and its bf16 gradient is slower than this.
-            if self.attention_scale != 1:
-                query = query * self.attention_scale
-            scores = query @ key.mT
-            if bias is not None:
-                scores.add_(bias)
-            attended = drop(scores.softmax(-1), dropout) @ value
-        else:
-            attended = F.scaled_dot_product_attention(query, key, value, bias, dropout, scale=self.attention_scale)
-        return attended.transpose(1, 2).flatten(2)
+        return attention(query, key, value, bias, self.attention_scale, dropout)
 
     def causal_bias(self, length: int, like: Tensor) -> Tensor:
         """The mask of later positions plus any position bias, to add to attention's scores."""
@@ -172,6 +159,23 @@ class Transformer:
             return self
         decoder = replace(self.decoder, layers=[layer.prepacked(rows) for layer in self.decoder.layers])
         return replace(self, decoder=decoder, head=self.head.prepacked(rows))
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, dropout: float) -> Tensor:
+    """Scaled dot-product attention: (rows, heads, length, head width) each -> (rows, length, width)"""
+    is_trained = torch.is_grad_enabled() and query.requires_grad
+    trains_bias = is_trained and bias is not None and bias.requires_grad
+    if query.is_cpu and (dropout or trains_bias or (is_trained and query.dtype == torch.bfloat16)):
+        # The CPU's fused kernel takes no dropout or trained bias, and its bf16 gradient is slower than this.
+        if scale != 1:
+            query = query * scale
+        scores = query @ key.mT
+        if bias is not None:
+            scores.add_(bias)
+        attended = drop(scores.softmax(-1), dropout) @ value
+    else:
+        attended = F.scaled_dot_product_attention(query, key, value, bias, dropout, scale=scale)
+    return attended.transpose(1, 2).flatten(2)
 
 
 def drop(values: Tensor, rate: float) -> Tensor:

@@ -1,7 +1,7 @@
 """An encoder-decoder built from parts, as a policy."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -123,9 +123,10 @@ class PartsPolicy:
         outputs = zip(self.output_format.bodies(actions), sources, actions.cut_off.flatten().tolist(), strict=True)
         return [Completion(self.vocabulary.decode(ids, source.oov_words), ids, cut) for ids, source, cut in outputs]
 
-    def frozen(self) -> "PartsPolicy":
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "PartsPolicy":
         reference = copy.copy(self)
         reference.model = copy_network(self.model, {id(self.vocabulary): self.vocabulary}).requires_grad_(False)
+        reference.model.load_state_dict(weights or {}, strict=False)
         return reference
 
     def save(self, folder: Path) -> None:

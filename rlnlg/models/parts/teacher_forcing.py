@@ -15,6 +15,7 @@ from rlnlg.models.parts.model import LEAST_PROBABILITY, Seq2Seq
 from rlnlg.models.parts.sources import Source
 from rlnlg.models.parts.vocabulary import END
 from rlnlg.models.policy import Actions, Sampling, Scores
+from rlnlg.models.token_mask import exclude
 
 SHRINK_AT = 0.75
 """Ended rows leave the teacher-forced batch once the rest are this share of it."""
@@ -44,7 +45,7 @@ class TeacherForced:
 
     def gather(self, values: Tensor) -> Tensor:
         """Turns values in the shape of the ids into a row for each action."""
-        return values.to(self.indices.device).flatten()[self.indices]
+        return values.to(self.indices.device).flatten(0, 2)[self.indices]
 
     def scatter(self, values: Tensor) -> Tensor:
         """Turns a row for each action into values in the shape of the ids, with zeros elsewhere."""
@@ -84,12 +85,14 @@ class PartsEncoding:
         outputs = forced.outputs
         banned = forced.gather(eos_banned)
         entropies = None
-        if sampling.temperature == 1 and not entropy and not banned.any():
+        if sampling.temperature == 1 and not entropy and not banned.any() and actions.excluded is None:
             chosen = self.model.log_probability(outputs, forced.source_ids, forced.targets)
         else:
             logits = safe_log(self.model.probabilities(outputs, forced.source_ids, self.oov_count))
             logits = logits / sampling.temperature
             logits[:, END] = logits[:, END].masked_fill(banned, -torch.inf)
+            if actions.excluded is not None:
+                logits = exclude(logits, forced.gather(actions.excluded))
             log_probs = logits.log_softmax(-1).clamp(min=math.log(LEAST_PROBABILITY))
             chosen = log_probs.gather(1, forced.targets[:, None])[:, 0]
             entropies = -(log_probs.exp() * log_probs).sum(-1) if entropy else None

@@ -1,8 +1,10 @@
 """Wraps a policy for its task: linearises records, restores delexicalised values, and may rerank or plan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+from torch import Tensor
 
 from rlnlg.config import Generation
 from rlnlg.data.completion import Completion
@@ -73,5 +75,5 @@ class StructuredPolicy(PolicyWrapper):
     def texts(self, examples: Sequence[Example], actions: Actions) -> list[Completion]:
         return self._restored(examples, self.inner.texts(self._linearised(examples), actions))
 
-    def frozen(self) -> Policy:
-        return StructuredPolicy(self.inner.frozen(), self.settings)
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> Policy:
+        return StructuredPolicy(self.inner.frozen(weights), self.settings)

@@ -1,9 +1,11 @@
 """Realising a text plan a sentence at a time, and making the training rows that teach a model to do so."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+
+from torch import Tensor
 
 from rlnlg.data.completion import Completion
 from rlnlg.data.example import Example
@@ -37,8 +39,8 @@ class PlannedPolicy(PolicyWrapper):
         sentences = iter(self.inner.generate([row for group in groups for row in group]))
         return [_joined(list(islice(sentences, len(group)))) for group in groups]
 
-    def frozen(self) -> Policy:
-        return PlannedPolicy(self.inner.frozen(), self.planner)
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> Policy:
+        return PlannedPolicy(self.inner.frozen(weights), self.planner)
 
     def save(self, folder: Path) -> None:
         self.inner.save(folder)

@@ -9,6 +9,7 @@ from rlnlg.config import Generation
 from rlnlg.data.completion import Completion
 from rlnlg.data.example import Example
 from rlnlg.metrics import get_metric
+from rlnlg.models.candidates import best_of
 from rlnlg.models.parts.teacher_forcing import PartsEncoding
 from rlnlg.models.policy import Policy, Sampling
 
@@ -32,6 +33,8 @@ def reranked(policy: Policy, examples: Sequence[Example], settings: Generation) 
     texts = policy.texts(examples, actions)
     owners = [example for example in examples for _ in range(count)]
     errors = get_metric("slot_error", settings.language).statistics(texts, owners)[:, 0].reshape(-1, count)
-    # The last key decides first.
-    best = np.lexsort((costs.numpy(), errors, actions.cut_off.numpy()))[:, 0]
-    return [texts[row * count + column] for row, column in enumerate(best)]
+    orders = costs.argsort(stable=True).tolist()  # the likeliest first, since it wins a tie
+    return [
+        best_of([texts[row * count + column] for column in order], -errors[row, order])
+        for row, order in enumerate(orders)
+    ]

@@ -1,0 +1,62 @@
+"""Rows that hold a conversation: lists of messages, each with a `role` and a `content`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rlnlg.config import Generation
+from rlnlg.data.cells import parsed_fields
+from rlnlg.data.example import Example
+from rlnlg.errors import UserError
+
+Message = dict[str, Any]
+
+PROMPT_MESSAGES = "prompt_messages"
+"""The column that holds a row's conversation up to the user's last message, which is its source."""
+_SAVED_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""")
+
+
+def messages_in(value: Any) -> list[Message] | None:
+    """A cell's messages, or None if it holds no conversation. A table's cell has them as text."""
+    if isinstance(value, str):
+        value = parsed_fields(value) if _SAVED_MESSAGES.match(value) else None
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if not (isinstance(value, list | tuple) and value):
+        return None
+    if not all(isinstance(item, Mapping) and "role" in item for item in value):
+        return None
+    return [{"role": str(item["role"]), "content": _text(item.get("content"))} for item in value]
+
+
+def _text(content: Any) -> str:
+    """A message's content: a text, or a list of parts that are all text."""
+    content = content.tolist() if hasattr(content, "tolist") else content
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(isinstance(part, Mapping) and part.get("text") for part in content):
+        return "".join(str(part["text"]) for part in content)
+    raise UserError('each message needs a text as its "content"; tool calls and images are not read')
+
+
+def split_answer(messages: list[Message]) -> tuple[list[Message], list[str]]:
+    """The messages that are the prompt, and the assistant's answer as a reference, if the conversation ends in one."""
+    has_answer = messages[-1]["role"] == "assistant"
+    prompt = messages[:-1] if has_answer else messages
+    if not prompt or prompt[-1]["role"] != "user":
+        raise UserError("a conversation must end with a message from the user, or with the assistant's answer to one")
+    return prompt, [messages[-1]["content"]] if has_answer and messages[-1]["content"].strip() else []
+
+
+def is_conversation(example: Example) -> bool:
+    return PROMPT_MESSAGES in example.columns
+
+
+def earlier_turns(example: Example) -> tuple[tuple[str, str], ...]:
+    """The role and the text of each message before the source."""
+    return tuple((message["role"], message["content"]) for message in example.columns.get(PROMPT_MESSAGES, ())[:-1])
+
+
+def prompt_messages(example: Example, settings: Generation) -> list[Message]:
+    """The row as a conversation, whose last message is its prompted source."""
+    turns = (*earlier_turns(example), ("user", settings.prompted(example.source)))
+    return [{"role": role, "content": content} for role, content in turns]

@@ -1,0 +1,129 @@
+"""Decoder-only models against transformers' own forward pass and `generate`, a row at a time."""
+
+import pytest
+import torch
+
+from rlnlg.config import Generation
+from rlnlg.data.example import Example
+from rlnlg.errors import UserError
+from rlnlg.models.fast import CausalNetwork, causal
+from rlnlg.models.fast.causal_model import CAUSAL_FAMILIES
+from rlnlg.models.lora import Lora
+from rlnlg.models.policy import Sampling
+from rlnlg.models.pretrained import PretrainedPolicy
+from tests.tiny import CAUSAL, flat, gradients, load_alone, noise, tiny_model, toy_examples
+
+EXAMPLES = [*toy_examples(3), Example("short", "cat")]
+
+
+def causal_policy(family, rank=0, dtype=None, fast=True, **settings):
+    model, tokenizer = tiny_model(family)
+    lora = Lora(model, rank, [5, 6], seed=0) if rank else None
+    for weight in lora.parameters() if lora else ():
+        torch.nn.init.normal_(weight, std=0.05)
+    generation = Generation(**{"max_output_tokens": 20, "prompt": "big red old", **settings})
+    return PretrainedPolicy(model, tokenizer, generation, lora=lora, dtype=dtype, fast=fast)
+
+
+def prompt_alone(tokenizer, text):
+    if not tokenizer.chat_template:
+        return tokenizer(text, return_tensors="pt")
+    messages = [{"role": "user", "content": text}]
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+
+
+def own_log_probs(policy, actions, examples):
+    expected = torch.zeros(actions.ids.shape)
+    for source, example in enumerate(examples):
+        prompt = prompt_alone(policy.tokens.tokenizer, policy.settings.prompted(example.source))["input_ids"][0]
+        for sample, length in enumerate(actions.lengths[source]):
+            output = actions.ids[source, sample, 1:length]
+            logits = policy.model(torch.cat([prompt, output])[None]).logits[0, len(prompt) - 1 : -1]
+            expected[source, sample, 1:length] = logits.log_softmax(-1).gather(1, output[:, None])[:, 0]
+    return expected
+
+
+def assert_scores_as_transformers(policy, examples=EXAMPLES):
+    encoding = policy.encode(examples)
+    actions = policy.sample(encoding, noise(policy, len(examples), 3), Sampling())
+    assert len(actions.lengths.unique()) > 1
+    actual, expected = policy.score(encoding, actions, Sampling()).log_probs, own_log_probs(policy, actions, examples)
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+    weights = torch.randn(actions.ids.shape, generator=torch.Generator().manual_seed(1))
+    ours, theirs = (flat(gradients(policy, (weights * values).sum()).values()) for values in (actual, expected))
+    assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+
+
+@pytest.mark.parametrize(("family", "rank"), [*((name, 0) for name in CAUSAL), ("llama", 2), ("gpt2", 2), ("opt", 2)])
+def test_log_probabilities_and_gradients_equal_transformers_with_uneven_prompts(family, rank):
+    policy = causal_policy(family, rank)
+    assert isinstance(policy.network, CausalNetwork) == (family in CAUSAL_FAMILIES)
+    assert_scores_as_transformers(policy)
+
+
+@pytest.mark.parametrize("family", ["mistral", "gpt2"])
+def test_the_common_start_of_the_prompts_is_read_once(family, monkeypatch):
+    policy, read = causal_policy(family), []
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+    policy.encode(EXAMPLES)
+    monkeypatch.setattr(causal, "LEAST_SAVED_TOKENS", 1)
+    policy.encode(EXAMPLES)
+    whole, shared, rest = read
+    assert shared >= 3
+    assert whole == len(EXAMPLES) * shared + rest == sum(map(policy.source_size, EXAMPLES))
+    assert_scores_as_transformers(policy)
+
+
+def test_a_prompt_of_one_token_is_enough():
+    assert_scores_as_transformers(causal_policy("gpt2", prompt=""), EXAMPLES[-1:])
+
+
+@pytest.mark.parametrize("family", CAUSAL_FAMILIES)
+def test_both_paths_draw_the_same_samples_and_give_the_same_entropy_and_states(family):
+    sampling, results = Sampling(1.5, min_tokens=2), []
+    for policy in (causal_policy(family), causal_policy(family, fast=False)):
+        encoding = policy.encode(EXAMPLES)
+        actions = policy.sample(encoding, noise(policy, 4, 6), sampling)
+        results.append((actions.ids, vars(policy.score(encoding, actions, sampling, entropy=True, states=True))))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "rank"),
+    [
+        ("llama", 2),
+        ("qwen2", 0),
+        ("gemma3_text", 0),
+        ("gpt2", 2),
+        ("gemma2", 0),
+        ("opt", 0),
+        ("bloom", 0),
+        ("mamba", 0),
+    ],
+)
+@pytest.mark.parametrize("beams", [1, 3])
+def test_the_checkpoint_writes_the_same_text_in_transformers_alone(family, rank, beams, tmp_path):
+    policy = causal_policy(family, rank, beams=beams, min_output_tokens=2, max_output_tokens=10)
+    policy.save(tmp_path)
+    model, tokenizer = load_alone(tmp_path)
+    for example, output in zip(EXAMPLES, policy.generate(EXAMPLES), strict=True):
+        inputs = prompt_alone(policy.tokens.tokenizer, f"big red old {example.source}")
+        assert tokenizer.chat_template == policy.tokens.tokenizer.chat_template
+        assert model.generate(**inputs)[0, inputs["input_ids"].shape[1] :].tolist() == list(output.ids)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gpt2"])
+def test_bf16_with_its_rounded_shapes_stays_close_to_fp32(family):
+    policy = causal_policy(family, dtype=torch.bfloat16)
+    encoding = policy.encode(EXAMPLES)
+    actions = policy.sample(encoding, noise(policy, 4, 3), Sampling())
+    actual, expected = policy.score(encoding, actions, Sampling()).log_probs, own_log_probs(policy, actions, EXAMPLES)
+    assert 0 < (actual - expected).abs().max() < 0.2
+    ours, theirs = (flat(gradients(policy, values.sum()).values()) for values in (actual, expected))
+    assert torch.cosine_similarity(ours, theirs, dim=0) > 0.99
+
+
+def test_prompt_and_output_share_the_positions():
+    assert causal_policy("gpt2", max_source_tokens=1000, max_output_tokens=24).max_actions == 24
+    with pytest.raises(UserError, match=r"1024 positions for a prompt and its output together, and 1000 \+ 25"):
+        causal_policy("gpt2", max_source_tokens=1000, max_output_tokens=25)
