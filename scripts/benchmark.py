@@ -83,9 +83,10 @@ def measure(runs: Sequence[tuple[str, dict[str, Any]]], steps: int) -> list[Meas
     return totals
 
 
-def side_by_side(settings: dict[str, Any], steps: int) -> None:
+def side_by_side(settings: dict[str, Any], steps: int, apart: bool) -> None:
     peer_name = "trl" if settings["agent"] == "grpo" else "plain"
-    peer, ours = measure([(peer_name, settings), ("rlnlg", settings)], steps)
+    runs = [(peer_name, settings), ("rlnlg", settings)]
+    peer, ours = [measure([run], steps)[0] for run in runs] if apart else measure(runs, steps)
     for name, side in ((peer_name, peer), ("rlnlg", ours)):
         print(f"{name}: {side.rate:.1f} tokens/s, {side.seconds / steps:.2f} s a step, peak {side.gib:.2f} GiB")
     print(f"ratios: speed {ours.rate / peer.rate:.2f}, memory {ours.gib / peer.gib:.3f}")
@@ -105,12 +106,16 @@ def main() -> None:
     parser.add_argument("--lora", type=int, default=0, help="a rank, for dialogue and story")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
     parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--apart", action="store_true", help="run one side after the other, which needs less memory")
     parser.add_argument("--model", help="in place of the workload's")
     arguments = parser.parse_args()
     rows = read_split(arguments.data, "train", need_references=True)[: 16 * (arguments.steps + 1)]
     settings = workload(**WORKLOADS[arguments.workload], data=rows, precision=arguments.precision, lora=arguments.lora)
     settings["model"] = arguments.model or settings["model"]
-    (scaling if arguments.workload == "scaling" else side_by_side)(settings, arguments.steps)
+    if arguments.workload == "scaling":
+        scaling(settings, arguments.steps)
+    else:
+        side_by_side(settings, arguments.steps, arguments.apart)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ ARCHITECTURES = (EXTRACTOR_ARCHITECTURE, *parts.ARCHITECTURES)
 LANGUAGES = ("language", "source_language")
 CHOOSING_DECODING = {"beams", "length_penalty", "overgenerate", "sentences", "words"}
 ADAPTER_CONFIG = "adapter_config.json"
+WIDTH_KEYS, USUAL_WIDTH = ("hidden_size", "n_embd", "n_embed", "d_model"), 4096
 Settings = TypeVar("Settings", bound=Generation)
 
 
@@ -96,14 +97,17 @@ class ModelLocation:
         return self.remembered.get("task") == "extract"
 
     @property
-    def is_decoder_only(self) -> bool:
-        """Whether the config of this pretrained model, or of its base, is not an encoder-decoder's."""
+    def decoder_only_width(self) -> int | None:
+        """The width of a decoder-only model, or of an adapter's base. Any other model has none."""
         if self.kind != "pretrained":
-            return False
-        if config := self._json("config.json"):
-            return not config.get("is_encoder_decoder")
-        base = self._json(ADAPTER_CONFIG).get("base_model_name_or_path")
-        return bool(base) and ModelLocation(str(base), None)._json("config.json").get("is_encoder_decoder") is not True
+            return None
+        config = self._json("config.json")
+        if not config and (base := self._json(ADAPTER_CONFIG).get("base_model_name_or_path")):
+            config = ModelLocation(base, None)._json("config.json")
+        if not config or config.get("is_encoder_decoder"):
+            return None
+        config = config.get("text_config", config)
+        return next((config[key] for key in WIDTH_KEYS if key in config), USUAL_WIDTH)
 
     def _json(self, file: str) -> dict[str, Any]:
         """A file of the model, or nothing if it cannot be read. Loading the model then says why."""
@@ -124,7 +128,7 @@ class ModelLocation:
         defaults = (task.generation.get("prompt", ""), task.instruction)
         if not task.instruction or settings.prompt not in defaults or settings.task == self.remembered.get("task"):
             return settings
-        return settings.model_copy(update={"prompt": defaults[self.is_decoder_only]})
+        return settings.model_copy(update={"prompt": defaults[bool(self.decoder_only_width)]})
 
     def has_languages(self, settings: Generation) -> bool:
         """Whether this checkpoint was trained with these languages, so its saved tokeniser needs no change."""

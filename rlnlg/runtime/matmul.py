@@ -20,15 +20,24 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """`F.linear`, through oneDNN where that is faster."""
     can_use = weight.is_cpu and weight.dtype == torch.float32 and not torch.compiler.is_compiling()
     if can_use and inputs.numel() * len(weight) >= LEAST_MULTIPLICATIONS and _prefers_onednn():
-        return _OneDnnLinear.apply(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
+        rows = inputs.flatten(0, -2)
+        with torch.no_grad():
+            product = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+        return known_linear(rows, weight, bias, product).unflatten(0, inputs.shape[:-1])
     return F.linear(inputs, weight, bias)
 
 
-class _OneDnnLinear(torch.autograd.Function):
+def known_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, product: Tensor) -> Tensor:
+    """Gives the gradients of `linear` to its result, which is known already. `inputs` is a matrix."""
+    return _KnownLinear.apply(inputs, weight, bias, [product]) if torch.is_grad_enabled() else product
+
+
+class _KnownLinear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(inputs, weight)
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, product: list[Tensor]) -> Tensor:
+        """The product is in a list, so that autograd takes it for a new result and not for a view of an input."""
+        ctx.save_for_backward(inputs if ctx.needs_input_grad[1] else None, weight)
+        return product[0]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -39,6 +48,7 @@ class _OneDnnLinear(torch.autograd.Function):
             linear(gradient, weight.T) if needs[0] else None,
             linear(gradient.T, inputs.T) if needs[1] else None,
             gradient.sum(0) if needs[2] else None,
+            None,
         )
 
 

@@ -1,4 +1,4 @@
-"""The defaults that depend on the training data or on the reward: the budget, what selects `best`, and what is kept."""
+"""The defaults that depend on the data, the model or the reward: the budget, the rate, `select` and `keep`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,11 +27,17 @@ LEAST_STEPS = 100
 VALIDATIONS = 8
 STEP_MULTIPLE = 25
 PROBED_ROWS = 16
+RATE_TIMES_WIDTH = {"mle": 0.1, "rl": 0.015}
+"""A decoder-only model's learning rate, times its width. Its weights are far smaller than those of T5."""
+LORA_RATE_FACTOR = 10
 
 
 def with_data_defaults(experiment: Experiment, context: Context) -> Experiment:
     """The experiment with a default for each of these keys that the user did not give."""
     defaults = _budget(experiment) if is_pretrained_generator(experiment.config) else {}
+    if is_pretrained_generator(experiment.config) and (width := experiment.model.decoder_only_width):
+        rate = RATE_TIMES_WIDTH[experiment.stage] / width * (LORA_RATE_FACTOR if experiment.config.lora else 1)
+        defaults["lr"] = float(f"{rate:.2g}")
     if not experiment.algorithm.is_policy_gradient:
         defaults["selector"] = False
     if experiment.reward and _is_judged_by_primary(experiment):

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from rlnlg.config import Generation
 from rlnlg.data.example import Example
@@ -72,6 +73,21 @@ def test_the_common_start_of_the_prompts_is_read_once(family, monkeypatch):
     assert shared >= 3
     assert whole == len(EXAMPLES) * shared + rest == sum(map(policy.source_size, EXAMPLES))
     assert_scores_as_transformers(policy)
+
+
+@pytest.mark.parametrize(("family", "rank"), [("qwen2", 0), ("gpt2", 2)])
+def test_the_update_reuses_the_products_of_sampling_only_for_the_same_tokens(family, rank):
+    policy = causal_policy(family, rank)
+    encoding = policy.encode(EXAMPLES)
+    actions = policy.sample(encoding, noise(policy, 4, 7), Sampling())
+    operations = []
+    for columns in (slice(1, 4), slice(3), slice(3)):  # other samples, the first samples, and those once more
+        chosen = actions.columns(columns)
+        with FlopCounterMode(display=False) as counter:
+            actual = policy.score(encoding, chosen, Sampling()).log_probs
+        torch.testing.assert_close(actual, own_log_probs(policy, chosen, EXAMPLES), atol=1e-4, rtol=1e-4)
+        operations.append(counter.get_total_flops())
+    assert operations[1] < 0.5 * operations[2]
 
 
 def test_a_prompt_of_one_token_is_enough():

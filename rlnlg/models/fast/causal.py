@@ -17,6 +17,7 @@ from rlnlg.models.decoding import OutputFormat
 from rlnlg.models.fast.causal_model import AttentionInputs, CausalModel
 from rlnlg.models.fast.families import WeightReader
 from rlnlg.models.fast.packing import Packing
+from rlnlg.models.fast.replay import Tape
 from rlnlg.models.fast.scoring import PackedScoring
 from rlnlg.models.fast.transformer import attention
 from rlnlg.models.network import Overrides
@@ -80,6 +81,8 @@ class CausalEncoding(PackedScoring):
         super().__init__(self.model.head, 1.0, network.output_format)
         self.device = self.head.weight.device
         self.sources = len(prompts)
+        self.is_for_update = torch.is_grad_enabled() and not dropout
+        self.tape: Tape | None = None
         self.last_tokens = torch.tensor([prompt[-1] for prompt in prompts], device=self.device)
         self.last_positions = torch.tensor([len(prompt) - 1 for prompt in prompts], device=self.device)
 
@@ -93,23 +96,37 @@ class CausalEncoding(PackedScoring):
     def _read(self, rows: Sequence[Sequence[int]], start: int, past: KvCache | None) -> KvCache:
         """The cache of whole rows. `past` is that of their first `start` tokens, which are the same in all."""
         ids = torch.tensor(list(chain.from_iterable(row[start:] for row in rows)), device=self.device)
-        lengths = torch.tensor([len(row) - start for row in rows])
+        packing = Packing(torch.tensor([len(row) - start for row in rows]), self.device, self.rounded)
         zeros = torch.zeros(len(rows), dtype=torch.long, device=self.device)
-        return self._forward(ids, lengths, zeros + start, past, zeros, keeps_cache=True)[1]
+        return self._forward(self.model, ids, packing, zeros + start, past, zeros, keeps_cache=True)[1]
 
     def output_states(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        owners = torch.arange(self.sources, device=self.device).repeat_interleave(lengths.shape[1])
-        lengths = lengths.flatten()
+        samples, lengths = lengths.shape[1], lengths.flatten()
+        owners = torch.arange(self.sources, device=self.device).repeat_interleave(samples)
+        packing = Packing(lengths, self.device, self.rounded)
         ids = ids.index_copy(0, (lengths.cumsum(0) - lengths).to(self.device), self.last_tokens[owners])
-        return self._forward(ids, lengths, self.last_positions[owners], self.prompts, owners, keeps_cache=False)[0]
+        model = self.model
+        if self.tape and torch.is_grad_enabled() and self.tape.holds(ids, samples, packing):
+            model = CausalModel(self.network.model, self.weights, dropout=False, wrap=self.tape.replaying)
+            self.tape = None
+        return self._forward(model, ids, packing, self.last_positions[owners], self.prompts, owners, keeps_cache=False)[
+            0
+        ]
 
     def _forward(
-        self, ids: Tensor, lengths: Tensor, starts: Tensor, past: KvCache | None, owners: Tensor, keeps_cache: bool
+        self,
+        model: CausalModel,
+        ids: Tensor,
+        packing: Packing,
+        starts: Tensor,
+        past: KvCache | None,
+        owners: Tensor,
+        keeps_cache: bool,
     ) -> tuple[Tensor, KvCache]:
         """Runs rows of packed tokens that begin at the positions `starts`. Each continues its owner's row of `past`."""
-        packing = Packing(lengths, self.device, self.rounded)
+        filled = packing.filled.to(self.device)
         positions = starts[:, None] + torch.arange(packing.width, device=self.device)  # (rows, width)
-        key_positions = positions.where(packing.filled.to(self.device), NEVER)
+        key_positions = positions.where(filled, NEVER)
         if past:
             key_positions = torch.cat([past.positions[owners], key_positions], dim=1)
         kept = KvCache(key_positions)
@@ -117,7 +134,7 @@ class CausalEncoding(PackedScoring):
         @cache
         def bias(window: int | None) -> Tensor:
             # Padding asks from its row's last position, so that it has a key to read.
-            queries = positions.minimum(starts[:, None] + lengths.to(self.device)[:, None] - 1)
+            queries = positions.minimum(starts[:, None] + filled.sum(1, keepdim=True) - 1)
             return causal_bias(queries, key_positions, window, self.weights.dtype)
 
         def attend(inputs: AttentionInputs) -> Tensor:
@@ -137,10 +154,12 @@ class CausalEncoding(PackedScoring):
 
         is_recomputed = torch.is_grad_enabled() and not keeps_cache
         token_positions = positions.flatten()[packing.cells]
-        return self.model(packing.extend(ids), token_positions, attend_twice if is_recomputed else attend), kept
+        return model(packing.extend(ids), token_positions, attend_twice if is_recomputed else attend), kept
 
     def decoder(self, samples: int, positions: int) -> "CausalDecoder":
-        model = CausalModel(self.network.model, self.weights, dropout=False, decoding_rows=self.sources * samples)
+        self.tape = Tape(self.sources, samples, positions, self.device) if self.is_for_update else None
+        wrap = self.tape.recording if self.tape else None
+        model = CausalModel(self.network.model, self.weights, False, self.sources * samples, wrap)
         return CausalDecoder(model, self, samples)
 
 
@@ -150,7 +169,7 @@ class CausalDecoder:
     fixed_rows = False
 
     def __init__(self, model: CausalModel, encoding: CausalEncoding, samples: int) -> None:
-        self.model, self.prompts = model, encoding.prompts
+        self.model, self.prompts, self.tape = model, encoding.prompts, encoding.tape
         self.row_sources = torch.arange(encoding.sources).repeat_interleave(samples)
         self.by_source = Packing(torch.full((encoding.sources,), samples), encoding.device, rounded=False)
         self.first_tokens = encoding.last_tokens.repeat_interleave(samples)
@@ -180,7 +199,10 @@ class CausalDecoder:
             on_prompt, on_output = weights.split([prompt_keys.shape[2], keys.shape[2]], dim=-1)
             return self._times_prompt(on_prompt, prompt_values) + on_output @ values
 
-        return self.model.head(self.model(tokens if now else self.first_tokens, positions, attend))
+        tokens = tokens if now else self.first_tokens
+        if self.tape:
+            self.tape.begin_step(tokens)
+        return self.model.head(self.model(tokens, positions, attend))
 
     def _times_prompt(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Multiplies each row by its source's matrices: (rows, heads, group, m), (sources, heads, m, n)"""
@@ -191,6 +213,8 @@ class CausalDecoder:
     def keep(self, rows: Tensor) -> None:
         self.cache = [layer.index_select(1, rows) for layer in self.cache]
         self.starts = self.starts[rows]
+        if self.tape:
+            self.tape.rows = self.tape.rows[rows]
         sources, self.row_sources, counts = self.row_sources[rows.cpu()].unique(return_inverse=True, return_counts=True)
         if len(sources) < len(self.prompts.positions):
             self.prompts = self.prompts.select(sources.to(rows.device))

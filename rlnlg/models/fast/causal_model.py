@@ -7,10 +7,12 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from rlnlg.models.fast.families import WeightReader
@@ -82,10 +84,19 @@ class CausalModel:
     """A copy of a model's modules that shares its weights, with faster linear layers and norms.
 
     With `decoding_rows`, it is laid out for many products with about that few rows, and without gradients.
+    `wrap` is given each linear layer but the head, with its number, and returns the layer to use.
     """
 
-    def __init__(self, model: Any, weights: WeightReader, dropout: bool, decoding_rows: int = 0) -> None:
+    def __init__(
+        self,
+        model: Any,
+        weights: WeightReader,
+        dropout: bool,
+        decoding_rows: int = 0,
+        wrap: Callable[[int, Linear], Linear] | None = None,
+    ) -> None:
         self.weights, self.dropout, self.decoding_rows = weights, dropout, decoding_rows
+        self.wrap, self.numbers = wrap, count()
         self.config = copy.copy(model.config)
         self.config._attn_implementation = ATTENTION
         self.body = self._copied(model.base_model)
@@ -98,9 +109,13 @@ class CausalModel:
 
     def _copied(self, module: Any) -> nn.Module:
         if is_linear(module):
-            return _TokenWise(self._laid_out(self.weights.linear(module)))
+            layer = self._laid_out(self.weights.linear(module))
+            return _TokenWise(self.wrap(next(self.numbers), layer) if self.wrap else layer)
         if type(module).__name__.endswith("RMSNorm"):
             return _TokenWise(self._norm(module))
+        if hasattr(module, "gate_proj"):
+            gate, up, down = map(self._copied, (module.gate_proj, module.up_proj, module.down_proj))
+            return _TokenWise(lambda hidden: _gated(gate(hidden), up(hidden), module.act_fn, down))
         copied = copy.copy(module)
         copied.training = self.dropout
         copied._parameters = {name: self.weights(weight) for name, weight in module._parameters.items()}
@@ -124,3 +139,23 @@ class CausalModel:
 def _norm(hidden: Tensor, weight: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     """The RMS norm in full precision. It is cast once here, and not again by each layer that reads it."""
     return rms_norm(hidden.to(weight.dtype), weight, eps).to(dtype)
+
+
+def _gated(gate: Tensor, value: Tensor, activation: Function, down: Function) -> Tensor:
+    """The second half of a gated feed-forward network.
+
+    Its activation and its product are a third of what a layer would hold, so the backward pass computes them again.
+    """
+
+    def product(gate: Tensor, value: Tensor) -> Tensor:
+        return activation(gate) * value
+
+    if not torch.is_grad_enabled():
+        return down(product(gate, value))
+    inner = checkpoint(product, gate, value, use_reentrant=False, preserve_rng_state=False)
+    identity = inner.data_ptr(), inner.shape
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda saved: None if (saved.data_ptr(), saved.shape) == identity else saved.detach(),
+        lambda saved: product(gate, value) if saved is None else saved,
+    ):
+        return down(inner)
