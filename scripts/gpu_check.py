@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from steps import PlainStep, RlnlgStep, now, workload
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
 
 from rlnlg.config import Generation
 from rlnlg.data.example import Example
@@ -33,6 +33,7 @@ SIZES = {
 }
 TOLERANCES = {torch.float32: (1e-3, 0.9999), torch.bfloat16: (0.1, 0.95)}
 """The largest mean gap in log-probability, and the least cosine between gradients."""
+FAMILIES = ["t5", "bart", "llama"]
 TARGET = 5
 SOURCES, WARM_UP_STEPS, TIMED_STEPS = 4, 2, 3
 
@@ -43,6 +44,9 @@ def save_random_model(family: str, size: dict[str, int], folder: str) -> None:
     if family == "bart":
         half = {"layers": layers // 2, "attention_heads": heads, "ffn_dim": 4 * width}
         shape = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in half.items()}
+    if family == "llama":
+        shape = {"num_hidden_layers": layers, "num_attention_heads": heads, "num_key_value_heads": heads // 2}
+        shape |= {"hidden_size": width, "intermediate_size": 3 * width}
     special = {"pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 0, "forced_eos_token_id": None}
     config = AutoConfig.for_model(family, d_model=width, vocab_size=size["vocabulary"], **shape, **special)
     words = ["<pad>", "</s>", *(f"w{number}" for number in range(2, size["vocabulary"]))]
@@ -50,7 +54,7 @@ def save_random_model(family: str, size: dict[str, int], folder: str) -> None:
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     torch.manual_seed(0)
     with quietly():
-        AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
+        (AutoModelForCausalLM if family == "llama" else AutoModelForSeq2SeqLM).from_config(config).save_pretrained(folder)
         PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", eos_token="</s>").save_pretrained(folder)
 
 
@@ -122,7 +126,7 @@ def compare_speed(settings: dict[str, Any], with_compile: bool) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["base", "large"])
-    parser.add_argument("--families", nargs="+", choices=["t5", "bart"], default=["t5", "bart"])
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
     parser.add_argument("--compile", action="store_true", help="also time the compiled decode step")
     arguments, results = parser.parse_args(), []
     print("device:", torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU (no GPU found)")
@@ -133,6 +137,8 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as folder:
                 save_random_model(family, SIZES[name], folder)
                 results.append(has_parity(folder, rows, length))
+                if family == "llama":
+                    continue  # its peer is TRL, in benchmark.py
                 sizes = {"batch_size": SOURCES, "min_output_tokens": length, "max_output_tokens": length}
                 compare_speed(
                     workload(model=folder, data=rows, prompt="", precision="bf16", **sizes), arguments.compile

@@ -89,7 +89,7 @@ def test_the_benchmark_of_large_data_reports_time_and_memory(options):
 
 
 def test_the_gpu_check_finds_parity_on_whatever_device_there_is():
-    assert script("gpu_check.py", "--sizes", "tiny").count(": ok") == 4
+    assert script("gpu_check.py", "--sizes", "tiny").count(": ok") == 6
 
 
 def test_the_benchmark_reports_both_sides_and_accounts_for_the_step(options):

@@ -84,7 +84,7 @@ def shrunk(workplace, model_folder, s3, tmp_path, monkeypatch):
         given = merged(layers := read_layers(files, options))
         if "data" not in given:  # the options of a command that does not train
             return layers
-        is_hub = given.get("model", "google").startswith(("google", "my-"))
+        is_hub = given.get("model", "google").startswith(("google", "my-", "HuggingFaceTB"))
         model = (
             {"model": str(workplace / "encoder" if given.get("task") == "extract" else model_folder)} if is_hub else {}
         )

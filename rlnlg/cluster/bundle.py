@@ -25,7 +25,7 @@ from rlnlg.terminal import say
 
 MOST_BYTES = 90 * 2**20
 """Of a whole upload, under the 100 MiB that a cluster may be limited to."""
-MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".model", ".spm", ".txt")
+MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".model", ".spm", ".txt", ".jinja")
 PLACE_KEYS = Config.keys_in(Scope.PATH)
 
 

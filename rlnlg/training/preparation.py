@@ -53,7 +53,7 @@ def prepare(
     if agent:
         layers = [agent.built.algorithm.implied_settings, *layers]
     model, configs = _model_and_configs([*layers, object_names(given)], stages)
-    _check_model(configs[0], model, given)
+    _check_model(configs[-1], model, given)
 
     columns = resolve(Columns, layers)
     data_key = (*(_identity(given.get(key)) for key in DATA_KEYS), columns)
@@ -137,6 +137,8 @@ def _check_model(config: Config, model: ModelLocation, given: Layer) -> None:
     if unused and not has_parts:
         names = ", ".join(parts.ARCHITECTURES)
         raise UserError(f"{min(unused)}: only a model built from parts has this key; --model can be {names}")
+    if config.compile and model.decoder_only_width:
+        raise UserError("compile: a decoder-only model has no compiled decoding step")
     if model.is_ranker and config.task != "extract":
         raise UserError(f"task: {config.model} is an extractor, so its task is extract")
 
