@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -207,7 +208,9 @@ def generate(
     columns = resolve(Columns, [settings])
     examples = task_rows(read_split(data, split, columns=columns), shared.task)
     check_outputs([(system_outputs(len(examples)), out)], data, [systems[0].spec])
-    systems[0].plan_sampling(settings, Context(shared, training_rows(data, columns)), examples)
+    systems[0].plan_sampling(
+        settings, Context(own_settings(systems[0], systems, settings), training_rows(data, columns)), examples
+    )
     drawing = systems[0].drawing
     if drawing and ranking:
         raise UserError("ranking: it is of an extractor's own choice, and not of samples")
@@ -439,5 +442,5 @@ def _scored_rows(
     check_language(metrics, examples)
     examples = task_rows(examples, settings.task)
     for system in systems:
-        system.plan_sampling(options, context, examples)
+        system.plan_sampling(options, replace(context, settings=own_settings(system, systems, options)), examples)
     return metrics, examples, context

@@ -54,7 +54,9 @@ def save_random_model(family: str, size: dict[str, int], folder: str) -> None:
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     torch.manual_seed(0)
     with quietly():
-        (AutoModelForCausalLM if family == "llama" else AutoModelForSeq2SeqLM).from_config(config).save_pretrained(folder)
+        (AutoModelForCausalLM if family == "llama" else AutoModelForSeq2SeqLM).from_config(config).save_pretrained(
+            folder
+        )
         PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", eos_token="</s>").save_pretrained(folder)
 
 

@@ -166,6 +166,6 @@ ALGORITHMS = {
     "nlpo": replace(PPO, masked=True),
     "dpo": Algorithm(objective=preference, needs_reference=True, keys=("dpo_beta",), defaults={"kl": 0.0}),
     "mrt": Algorithm(objective=minimum_risk, keys=("mrt_alpha",)),
-    "best-of-n": Algorithm(best_only),
+    "best-of-n": Algorithm(best_only, standardised=True),  # so that the KL penalty breaks no tie
     "refresh": Algorithm(task="extract", keys=("candidates",), entry_point="rlnlg.agents.refresh:Refresh"),
 }

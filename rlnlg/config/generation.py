@@ -7,6 +7,9 @@ from pydantic import Field, field_validator, model_validator
 
 from rlnlg.config.keys import Count, Keys, Needs, Off, Positive, PositiveCount, Scope, Share, split_on_commas
 
+Turns = tuple[tuple[str, str], ...]
+"""Messages of a conversation, each as its role and its text."""
+
 USUAL_SAMPLES, MOST_SAMPLES = 8, 1024
 INPUT_OF_MODEL = Scope.INPUT_FORMAT | Scope.NEEDS_MODEL
 DECODING_OF_MODEL = Scope.DECODING | Scope.NEEDS_MODEL
@@ -65,6 +68,12 @@ class Prompting(Keys):
 
     def prompted(self, source: str) -> str:
         return source.join(self.prompt_around())
+
+    def with_system(self, earlier: Turns) -> Turns:
+        """A row's earlier messages, after the system prompt unless the row has its own."""
+        if not self.system_prompt or any(role == "system" for role, _ in earlier):
+            return earlier
+        return ("system", self.system_prompt), *earlier
 
 
 class Decoding(Keys):

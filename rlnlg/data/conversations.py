@@ -25,11 +25,13 @@ def messages_in(value: Any) -> list[Message] | None:
         return None
     if not all(isinstance(item, Mapping) and "role" in item for item in value):
         return None
-    return [{"role": str(item["role"]), "content": _text(item.get("content"))} for item in value]
+    return [{"role": str(item["role"]), "content": _text(item)} for item in value]
 
 
-def _text(content: Any) -> str:
+def _text(message: Mapping[str, Any]) -> str:
     """A message's content: a text, or a list of parts that are all text."""
+    calls = message.get("tool_calls")
+    content = None if message["role"] == "tool" or (calls is not None and len(calls)) else message.get("content")
     content = content.tolist() if hasattr(content, "tolist") else content
     if isinstance(content, str):
         return content
@@ -58,5 +60,5 @@ def earlier_turns(example: Example) -> tuple[tuple[str, str], ...]:
 
 def prompt_messages(example: Example, settings: Generation) -> list[Message]:
     """The row as a conversation, whose last message is its prompted source."""
-    turns = (*earlier_turns(example), ("user", settings.prompted(example.source)))
+    turns = (*settings.with_system(earlier_turns(example)), ("user", settings.prompted(example.source)))
     return [{"role": role, "content": content} for role, content in turns]

@@ -134,6 +134,6 @@ def fingerprint(examples: Iterable[Example]) -> str:
 
 def source_key(example: Example) -> str:
     """A short hash of the source, equal for sources that differ only in case and spacing."""
-    said = [content for role, content in earlier_turns(example) if role != "system"]
+    said = [content for _, content in earlier_turns(example)]
     text = " ".join(unicodedata.normalize("NFKC", " ".join([*said, example.source])).casefold().split())
     return hashlib.sha256(text.encode()).hexdigest()[:16]

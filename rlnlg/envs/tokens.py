@@ -13,6 +13,7 @@ from rlnlg.data.example import Example
 from rlnlg.data.readers import Data
 from rlnlg.envs.episodes import Episodes
 from rlnlg.rewards import Mix, RewardSpec
+from rlnlg.runtime.chat import CausalPrompter
 from rlnlg.runtime.languages import set_languages
 from rlnlg.runtime.prompter import Prompter
 from rlnlg.runtime.prompts import check_prompt
@@ -40,6 +41,9 @@ class TokenGenerationEnv(gymnasium.Env[Observation, np.int64]):
         set_languages(tokenizer, generation)
         self.tokenizer, self.prompter = tokenizer, Prompter(tokenizer, generation)
         self.ends = ends or [tokenizer.eos_token_id]
+        if tokenizer.chat_template and not self.prompter.closing_specials:  # an encoder's input would be closed
+            self.prompter = chat = CausalPrompter(tokenizer, generation)
+            self.ends.append(chat.end_of_turn)
         self.limits = {"source": generation.max_source_tokens, "output": generation.max_output_tokens}
         sizes = {"source": len(tokenizer), "output": self.prompter.output_vocabulary_size}
         spaces: dict[str, gymnasium.Space[Any]] = {}

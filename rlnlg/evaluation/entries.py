@@ -75,7 +75,7 @@ def read_entries(systems: Sequence[SystemSpec] | Mapping[str, SystemSpec]) -> li
 
 def _named(spec: SystemSpec) -> tuple[str | None, SystemSpec]:
     """Splits `NAME=SPEC`, unless a file has that whole name."""
-    match = isinstance(spec, str) and not Path(spec).exists() and re.fullmatch(r"([^=/\\]+)=(.+)", spec)
+    match = isinstance(spec, str) and not os.path.exists(spec) and re.fullmatch(r"([^=/\\]+)=(.+)", spec)  # noqa: PTH110
     is_named = match and "=" in split_options(spec)[0]
     return (match[1], match[2]) if match and is_named else (None, spec)
 

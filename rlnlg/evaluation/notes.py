@@ -34,7 +34,9 @@ def row_notes(measured: Measurements) -> list[str]:
         if seen := seen_in_training(entry, measured.examples):
             notes.append(f"{entry.name} was trained on {seen} of these {size} sources, so its scores are inflated.")
         if any(run.picker and run.picker.reads_references for run in entry.runs):
-            notes.append(f"{entry.name} picked its outputs with the references, so its scores are an upper bound.")
+            notes.append(
+                f"The pick of {entry.name} was given the references. If it reads them, its scores are an upper bound."
+            )
     if any(metric.needs_references for metric in measured.metrics):
         notes += _repeated_sources(measured.examples)
     return notes

@@ -30,21 +30,21 @@ class Picker:
         self.reward = load_reward(spec, replace(context, key="pick"))
         if self.is_mbr and not self.reward.needs_references:
             raise UserError(f"pick: {spec} reads no references, so it cannot measure how far samples agree")
-
-    @property
-    def reads_references(self) -> bool:
-        """Whether it is an oracle, which could not be used on new text."""
-        return self.reward.needs_references and not self.is_mbr
+        self.reads_references = False
+        """Whether it may be an oracle, which could not be used on new text. `check` finds that out."""
 
     def check(self, examples: Sequence[Example]) -> None:
         """Finds what would stop the picking, before any model is loaded."""
         if not examples:
             return
         check_language([self.reward], examples)
-        if self.reads_references and (bare := [row.id for row in examples if not row.references]):
+        if self.is_mbr:
+            return
+        if self.reward.needs_references and (bare := [row.id for row in examples if not row.references]):
             raise UserError(f'pick: it needs references, but example "{bare[0]}" has none')
-        if not self.is_mbr:
-            self.reward.try_out(examples[:1])
+        self.reward.try_out(examples[:1])
+        tests = [getattr(reward, "may_read_references", None) for _, reward in self.reward.terms]
+        self.reads_references = self.reward.needs_references or any(test(examples[0]) for test in tests if test)
 
     def __call__(self, groups: Sequence[Sequence[Completion]], examples: Sequence[Example]) -> list[Completion]:
         if self.is_mbr:

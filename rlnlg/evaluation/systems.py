@@ -30,6 +30,8 @@ from rlnlg.terminal import say
 
 SystemSpec = str | os.PathLike[str] | Iterable[str] | Callable[[list[str]], Iterable[str]]
 """A name or a path, a list of outputs, a function from sources to outputs, or a loaded model."""
+SAMPLING_KEYS = {"samples", "temperature", "pick"}
+"""The keys that each ask for sampling."""
 OWN_KEYS = (*Drawing.model_fields, *Generation.keys_in(Scope.DECODING | Scope.NEEDS_MODEL))
 """The keys that one model of a comparison can have for itself."""
 
@@ -65,10 +67,8 @@ class System:
     def plan_sampling(self, options: Layer, context: Context, examples: Sequence[Example]) -> None:
         """Makes a model sample, if these options or its own ask for that."""
         given = {**options, **self.options}
-        if not (self.model and (asked := given.keys() & Drawing.model_fields.keys())):
+        if not (self.model and (asked := given.keys() & SAMPLING_KEYS)):
             return
-        if asked == {"seed"}:
-            raise UserError("seed: only sampling uses it; give --samples")
         if searching := given.keys() & {"beams", "length_penalty", "block_trigrams", "overgenerate"}:
             raise UserError(f"{min(searching)}: {self.name} samples, and so does not search")
         if any(given.get(key, self.model.remembered.get(key)) for key in ("plan", "referrer")):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rlnlg.config import Config, Drawing, Generation, Layer, Scope
 from rlnlg.config.usage import KeyUsage, objection
 from rlnlg.errors import UserError
-from rlnlg.evaluation.systems import System, shared_settings
+from rlnlg.evaluation.systems import SAMPLING_KEYS, System, shared_settings
 from rlnlg.models.location import ModelLocation
 
 
@@ -13,6 +13,9 @@ def refuse_unused_options(systems: Sequence[System], options: Layer) -> None:
     """Raises unless each option has an effect on one of the systems."""
     if (sampling := options.keys() & Drawing.model_fields.keys()) and not any(system.model for system in systems):
         raise UserError(f"{min(sampling)}: it sets how a model samples, and no system here is a model")
+    given = {*options, *(key for system in systems for key in system.options)}
+    if "seed" in given and not given & SAMPLING_KEYS:
+        raise UserError("seed: only sampling uses it; give --samples")
     _refuse_unused(systems, options)
     for system in systems:
         if system.options:

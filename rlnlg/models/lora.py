@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from rlnlg.errors import UserError
 from rlnlg.models.vocabulary import token_matrices
 
 SCALE = 2.0
@@ -129,7 +130,12 @@ def _inject_adapters(model: Any, rank: int) -> list[Any]:
         from peft import LoraConfig, inject_adapter_in_model
 
         config = LoraConfig(r=rank, lora_alpha=SCALE * rank, target_modules=names, fan_in_fan_out=transposed)
-        inject_adapter_in_model(config, model, ADAPTER_NAME)
+        try:
+            inject_adapter_in_model(config, model, ADAPTER_NAME)
+        except ValueError as error:
+            raise UserError(
+                f"lora: peft cannot adapt every linear layer of this model; use --lora 0 ({error})"
+            ) from None
     return [model.get_submodule(name) for name in names]
 
 

@@ -2,8 +2,10 @@
 
 import json
 import random
-import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rlnlg.redaction import masked
 
 CRITERIA = "It does what the prompt asks, says nothing that the prompt does not support, and reads well."
 INSTRUCTION = (
@@ -12,6 +14,9 @@ INSTRUCTION = (
     'Answer with one JSON object and nothing else: {{"reason": "one or two sentences", {answer}}}'
 )
 LEAST_SCORE, MOST_SCORE = 1, 10
+RETRY_TEMPERATURE = 1.0
+"""At 0, a reply that could not be read would only be given again."""
+Value = TypeVar("Value")
 
 
 class _Endpoint:
@@ -24,19 +29,30 @@ class _Endpoint:
         self.url, self.model, self.criteria = f"{url.rstrip('/')}/chat/completions", model, criteria
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self.client = httpx2.AsyncClient(headers=headers, timeout=None)  # `reward_timeout` limits each call
+        self.unreadable: set[str] = set()
 
-    async def ask(self, what: str, answer: str, material: dict[str, Any]) -> dict[str, Any]:
+    async def ask(
+        self, what: str, answer: str, material: dict[str, Any], read: Callable[[Any], Value]
+    ) -> tuple[Value, str]:
+        """What `read` takes from the judge's JSON object, and the judge's reason."""
+        question = json.dumps(material, ensure_ascii=False)
         messages = [
             {"role": "system", "content": INSTRUCTION.format(what=what, criteria=self.criteria, answer=answer)},
-            {"role": "user", "content": json.dumps(material, ensure_ascii=False)},
+            {"role": "user", "content": question},
         ]
-        response = await self.client.post(self.url, json={"model": self.model, "messages": messages, "temperature": 0})
+        temperature = RETRY_TEMPERATURE if question in self.unreadable else 0
+        response = await self.client.post(
+            self.url, json={"model": self.model, "messages": messages, "temperature": temperature}
+        )
         if not response.is_success:
-            raise ValueError(f"the endpoint answered {response.status_code}: {response.text:.200}")
-        reply = response.json()["choices"][0]["message"]["content"]
-        if (verdict := re.search(r"\{.*\}", reply.rpartition("</think>")[2], re.DOTALL)) is None:
-            raise ValueError(f"the judge gave no JSON object: {reply:.200}")
-        return json.loads(verdict[0])
+            raise ValueError(f"the endpoint answered {response.status_code}: {masked(response.text):.200}")
+        reply = str(response.json()["choices"][0]["message"]["content"]).rpartition("</think>")[2]
+        try:
+            verdict = json.loads(reply[reply.index("{") : reply.rindex("}") + 1])
+            return read(verdict), str(verdict.get("reason", ""))
+        except (ValueError, LookupError, TypeError):
+            self.unreadable.add(question)
+            raise ValueError(f"the judge's reply is not the JSON that was asked for: {masked(reply):.200}") from None
 
 
 class LlmJudge(_Endpoint):
@@ -44,11 +60,9 @@ class LlmJudge(_Endpoint):
 
     async def __call__(self, output: str, prompt: Any) -> tuple[float, str]:
         answer = f'"score": a number from {LEAST_SCORE} (useless) to {MOST_SCORE} (faultless)'
-        verdict = await self.ask("output", answer, {"prompt": prompt, "output": output})
-        score = float(verdict["score"])
-        if not LEAST_SCORE <= score <= MOST_SCORE:
-            raise ValueError(f"the judge gave a score of {score:g}, not one from {LEAST_SCORE} to {MOST_SCORE}")
-        return (score - LEAST_SCORE) / (MOST_SCORE - LEAST_SCORE), str(verdict.get("reason", ""))
+        material = {"prompt": prompt, "output": output}
+        score, reason = await self.ask("output", answer, material, lambda verdict: float(verdict["score"]))
+        return min(max((score - LEAST_SCORE) / (MOST_SCORE - LEAST_SCORE), 0), 1), reason
 
 
 class LlmRanker(_Endpoint):
@@ -60,12 +74,14 @@ class LlmRanker(_Endpoint):
             return [(0.5, "all the samples are the same")] * len(group)
         random.Random("\n".join(texts)).shuffle(texts)  # so that a judge's liking for a place favours no kind of text
         answer = '"ranking": [the number of every output, from the best to the worst]'
-        verdict = await self.ask("numbered outputs", answer, {"prompt": prompt, "outputs": dict(enumerate(texts, 1))})
-        ranking = list(map(int, verdict["ranking"]))
-        if sorted(ranking) != list(range(1, len(texts) + 1)):
-            raise ValueError(f"the judge's ranking {ranking} does not hold each of {len(texts)} outputs once")
-        values = {texts[number - 1]: 1 - place / (len(texts) - 1) for place, number in enumerate(ranking)}
-        return [(values[text], str(verdict.get("reason", ""))) for text in group]
+        numbered = dict(enumerate(texts, 1))
+
+        def read(verdict: Any) -> list[str]:
+            return list(dict.fromkeys(numbered[int(number)] for number in verdict["ranking"]))
+
+        ranking, reason = await self.ask("numbered outputs", answer, {"prompt": prompt, "outputs": numbered}, read)
+        values = {text: 1 - place / (len(texts) - 1) for place, text in enumerate(ranking)}
+        return [(values.get(text, 0.0), reason) for text in group]  # one that the judge left out is last
 
 
 LLM_JUDGES = {"llm_judge": LlmJudge, "llm_ranker": LlmRanker}

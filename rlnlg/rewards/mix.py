@@ -147,6 +147,7 @@ def _llm_judge(term: Term, kind: str, context: Context) -> Reward:
     if missing := {"url", "model"} - term.options.keys():
         raise UserError(f"reward: {kind} needs {min(missing)}, as in {kind}(url=http://localhost:8000/v1, model=NAME)")
     reward = FunctionReward(term.name, LLM_JUDGES[kind], term.options, context.settings)
+    reward.prompts_are_messages = True
     options = public_options(term.options)
     reward.fingerprint = f"{kind}:{options['model']}:{options.get('criteria', '')}"
     return reward

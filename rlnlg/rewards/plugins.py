@@ -46,6 +46,8 @@ class FunctionReward:
 
     is_cost = False
     scale = 1.0
+    prompts_are_messages = False
+    """Whether a plain row's prompt is given as messages too, with any system prompt."""
 
     def __init__(
         self, name: str, function: Callable[..., Any], options: Mapping[str, Any], settings: Generation
@@ -177,7 +179,9 @@ class FunctionReward:
             **{key: [example.source for example in examples] for key in ("sources", "source")},
             "references": [list(example.references) for example in examples],
             "prompts": [
-                prompt_messages(row, self.settings) if is_conversation(row) else self.settings.prompted(row.source)
+                prompt_messages(row, self.settings)
+                if self.prompts_are_messages or is_conversation(row)
+                else self.settings.prompted(row.source)
                 for row in examples
             ],
             "id": [example.id for example in examples],
@@ -186,6 +190,11 @@ class FunctionReward:
         if len(completions) == len(outputs):
             offered["completion_ids"] = [list(output.ids) for output in completions]
         return offered
+
+    def may_read_references(self, example: Example) -> bool:
+        """Whether the function is given the example's references, under any name."""
+        columns = {name for name, value in example.taken_columns().items() if value != example.source} - {"prompt"}
+        return bool(example.references and (self.takes_all or self.named & {"references", *columns}))
 
     def _columns(self, example: Example) -> dict[str, Any]:
         """The example's columns that a reward may ask for by name.

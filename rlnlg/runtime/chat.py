@@ -6,11 +6,15 @@ from typing import Any
 from jinja2 import TemplateError
 
 from rlnlg.config import Generation
+from rlnlg.config.generation import Turns
 from rlnlg.errors import UserError
-from rlnlg.runtime.prompter import SOURCE_MARK, Prompter, Turns
+from rlnlg.runtime.prompter import SOURCE_MARK, Prompter
 
 ANSWER_MARK = "ANSWER0MARK"
-TEMPLATE_DEFAULTS = {"enable_thinking": "false", "date_string": '"26 Jul 2024"'}
+TEMPLATE_DEFAULTS = {
+    "enable_thinking": "{%- set enable_thinking = enable_thinking | default(false) %}",
+    "strftime_now": "{%- macro strftime_now(format) %}26 Jul 2024{% endmacro %}",
+}
 """Left to themselves, some templates spend the output on reasoning, or give another prompt each day."""
 
 
@@ -30,7 +34,7 @@ class CausalPrompter(Prompter):
     def _text(self, source: str, earlier: Turns) -> str:
         if not self.is_chat:
             return super()._text(source, earlier)
-        return self._rendered((*self._with_system(earlier), ("user", self.settings.prompted(source))))
+        return self._rendered((*self.settings.with_system(earlier), ("user", self.settings.prompted(source))))
 
     def _rendered(self, turns: Turns) -> str:
         messages = [{"role": role, "content": content} for role, content in turns]
@@ -46,7 +50,7 @@ class CausalPrompter(Prompter):
         if self.is_chat:
             return self._encode_bare(text)
         ids = self.tokenizer.encode(text, verbose=False)
-        return ids[: len(ids) - self._closing_specials] or [self.tokenizer.eos_token_id]
+        return ids[: len(ids) - self.closing_specials] or [self.tokenizer.eos_token_id]
 
     def _around_source(self) -> tuple[int, int]:
         before, _, after = self._text(SOURCE_MARK, ()).partition(SOURCE_MARK)
@@ -71,7 +75,6 @@ class CausalPrompter(Prompter):
 def _fix_template_defaults(tokenizer: Any) -> None:
     """Writes the defaults into the template itself, so that a saved tokeniser gives the same prompts."""
     template = tokenizer.get_chat_template()
-    for name, value in TEMPLATE_DEFAULTS.items():
-        line = f"{{%- set {name} = {name} | default({value}) %}}"
+    for name, line in TEMPLATE_DEFAULTS.items():
         if name in template and line not in template:
             template = tokenizer.chat_template = line + template

@@ -1,4 +1,4 @@
-"""Faster linear layers on AMD's CPUs, where oneDNN takes large fp32 products twice as fast as PyTorch's MKL."""
+"""Faster linear layers on AMD's CPUs with AVX-512, where oneDNN takes large fp32 products twice as fast as MKL."""
 
 from functools import cache
 from typing import Any
@@ -13,7 +13,7 @@ LEAST_MULTIPLICATIONS = 2**24
 @cache
 def _prefers_onednn() -> bool:
     cpu = torch.cpu.get_capabilities()
-    return torch.backends.mkldnn.is_available() and "AMD" in cpu.get("cpu_name", "") and bool(cpu.get("avx2"))
+    return torch.backends.mkldnn.is_available() and "AMD" in cpu.get("cpu_name", "") and bool(cpu.get("avx512_f"))
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from rlnlg.config import Generation
+from rlnlg.config.generation import Turns
 from rlnlg.errors import UserError
 from rlnlg.runtime.languages import MARIAN_TAG
 
@@ -15,9 +16,6 @@ WORD_START = "▁"
 """Sentencepiece's mark for the space before a word."""
 SOURCE_MARK = "SOURCE0MARK"
 """A stand-in that shows what is put around a source."""
-
-Turns = tuple[tuple[str, str], ...]
-"""Messages of a conversation, each as its role and its text."""
 
 
 class Prompter:
@@ -33,7 +31,7 @@ class Prompter:
         self.output_vocabulary_size = len(getattr(tokenizer, "target_encoder", tokenizer))
 
         is_special = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
-        self._closing_specials = len(list(takewhile(bool, is_special[::-1])))
+        self.closing_specials = len(list(takewhile(bool, is_special[::-1])))
         before, self.tail = self._around_source()  # truncation keeps the tail
         if before + self.tail >= settings.max_source_tokens:
             raise UserError(f"max_source_tokens: the prompt alone takes {before + self.tail} tokens")
@@ -51,20 +49,13 @@ class Prompter:
     def _around_source(self) -> tuple[int, int]:
         """How many tokens the prompt puts before a source, and after it."""
         before, _, after = self._text(SOURCE_MARK, ()).partition(SOURCE_MARK)
-        return len(self._encode_bare(before)), len(self._encode_bare(after)) + self._closing_specials
-
-    def _with_system(self, earlier: Turns) -> Turns:
-        """A row's own system message takes the place of the settings'."""
-        has_own = any(role == "system" for role, _ in earlier)
-        return (
-            earlier
-            if has_own or not self.settings.system_prompt
-            else (("system", self.settings.system_prompt), *earlier)
-        )
+        return len(self._encode_bare(before)), len(self._encode_bare(after)) + self.closing_specials
 
     def _text(self, source: str, earlier: Turns) -> str:
         """The prompted source, after a paragraph for each earlier message."""
-        return "\n\n".join([*(content for _, content in self._with_system(earlier)), self.settings.prompted(source)])
+        return "\n\n".join(
+            [*(content for _, content in self.settings.with_system(earlier)), self.settings.prompted(source)]
+        )
 
     def _encode(self, text: str) -> list[int]:
         if self.tag and not text.startswith(">>"):
@@ -82,13 +73,23 @@ class Prompter:
     def source(self, source: str, earlier: Turns = ()) -> list[int]:
         """The ids of the prompted source, after the earlier messages of its conversation.
 
-        A long one loses its oldest exchanges first, and then the source's end. What follows the source always stays.
+        A long one loses its oldest exchanges first, and then the ends of its system message and its source.
+        What follows the source always stays.
         """
         while self.is_cut(source, earlier) and (shorter := _without_first_exchange(earlier)) != earlier:
             earlier = shorter
-        ids = self.whole(source, earlier)
         limit = self.settings.max_source_tokens
+        if earlier and (excess := len(self.whole(source, earlier)) - limit) > 0:
+            earlier = self._shortened_system(source, earlier, excess)
+        ids = self.whole(source, earlier)
         return ids if len(ids) <= limit else ids[: limit - self.tail] + ids[len(ids) - self.tail :]
+
+    def _shortened_system(self, source: str, system: Turns, excess: int) -> Turns:
+        """Cuts a row's own system message, so that the source has at least half of the room that the two share."""
+        ids, source_size = self._encode_bare("\n\n".join(text for _, text in system)), len(self._encode_bare(source))
+        room = len(ids) + source_size - excess
+        kept = max(room - source_size, room // 2, 0)
+        return system if kept >= len(ids) else (("system", self.tokenizer.decode(ids[:kept])),)
 
     def lost_characters(self, source: str) -> int:
         """How many characters of the source become the unknown token. Spaces do not count."""

@@ -172,3 +172,12 @@ def test_the_delayed_copy_catches_up_every_thirty_steps(family, rank):
     assert (scores(policy) - before).abs().max() > 0.01
     torch.testing.assert_close(scores(delayed.at(29)), before, atol=1e-4, rtol=0)
     torch.testing.assert_close(scores(delayed.at(30)), scores(policy), atol=1e-4, rtol=0)
+
+
+def test_the_kl_penalty_breaks_no_tie_under_best_of_n():
+    policy = toy_policy()
+    agent = agent_for(policy, lambda output: 1, agent="best-of-n", kl=1e-4)
+    with torch.no_grad():
+        policy.model.lm_head.weight.mul_(0.5)
+    update(agent, BATCH)
+    assert 0 < taken_gradient(policy).norm() < 0.05

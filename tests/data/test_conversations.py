@@ -58,8 +58,10 @@ def test_any_column_of_messages_can_be_named():
 
 def test_the_same_last_message_after_another_exchange_is_another_source():
     other = {"role": "user", "content": "It's a hall."}
-    rows = read_examples([{"messages": [first, ANSWER, USER]} for first in (USER, other)])
-    assert len(set(map(source_key, rows))) == 2
+    rows = read_examples(
+        [{"messages": [first, ANSWER, USER]} for first in (USER, other, SYSTEM, SYSTEM | {"content": "a"})]
+    )
+    assert len(set(map(source_key, rows))) == 4
 
 
 @pytest.mark.parametrize(
@@ -68,6 +70,7 @@ def test_the_same_last_message_after_another_exchange_is_another_source():
         ({"messages": [SYSTEM]}, "must end with a message from the user"),
         ({"messages": [USER, ANSWER, ANSWER]}, "must end with a message from the user"),
         ({"messages": [USER, {"role": "assistant", "tool_calls": []}]}, "tool calls and images are not read"),
+        ({"messages": [USER, ANSWER | {"tool_calls": [{"name": "add"}]}]}, "tool calls and images are not read"),
         ({"prompt": [{"role": "user", "content": [{"type": "image"}]}]}, "tool calls and images are not read"),
     ],
 )

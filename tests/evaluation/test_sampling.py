@@ -58,12 +58,36 @@ def test_what_is_picked(pick, texts, expected):
 
 def test_one_comparison_holds_a_model_and_its_best_of_n_and_names_an_oracle(model_folder):
     systems = [model_folder, f"oracle-6={model_folder}(samples=6, pick=rouge1)", f"{model_folder}(beams=2)"]
-    comparison = rlnlg.compare(systems, ROWS, metrics="rouge1")
+    comparison = rlnlg.compare(systems, ROWS, metrics="rouge1", seed=0)
     assert [system["name"] for system in comparison["systems"][1:3]] == ["oracle-6", systems[2]]
     alone = rlnlg.evaluate(model_folder, ROWS, metrics="rouge1", samples=6, pick="rouge1")["metrics"]["rouge1"]
     greedy, picked = (system["metrics"]["rouge1"]["score"] for system in comparison["systems"][:2])
     assert greedy < picked == alone["score"]
-    assert "oracle-6 picked its outputs with the references" in " ".join(comparison["verdicts"])
+    assert "The pick of oracle-6 was given the references" in " ".join(comparison["verdicts"])
+
+
+@pytest.mark.parametrize(
+    ("pick", "is_noted"),
+    [
+        (lambda output, summary: 0, True),
+        (lambda **kwargs: [0] * len(kwargs["id"]), True),
+        (lambda output, text: 0, False),
+    ],
+)
+def test_a_pick_that_is_given_the_references_under_any_name_is_noted(pick, is_noted, model_folder):
+    notes = rlnlg.evaluate(model_folder, [{"text": "cat sat", "summary": "cat"}], pick=pick)["notes"]
+    assert any("was given the references" in note for note in notes) == is_noted
+
+
+def test_a_pick_sees_its_own_systems_prompt(causal_folder):
+    seen, prompt = set(), "the " * 80
+    rlnlg.compare(
+        [f"{causal_folder}(prompt='{prompt}')"],
+        ["cat"],
+        metrics="repetition",
+        pick=lambda output, prompt: seen.add(prompt) or 0,
+    )
+    assert seen == {f"{prompt}cat"}
 
 
 def test_the_command_prints_and_writes_json_lines(model_folder, tmp_path, capsys):

@@ -1,10 +1,13 @@
 """How a decoder-only model is prompted: chat templates, system prompts, long conversations and end tokens."""
 
 import pytest
+from tokenizers import processors
 
 import rlnlg
-from rlnlg.config import TASKS, Generation
+from rlnlg.cluster.bundle import Bundle
+from rlnlg.config import TASKS, Columns, Generation
 from rlnlg.data.readers import read_examples
+from rlnlg.envs.tokens import TokenGenerationEnv
 from rlnlg.errors import UserError
 from rlnlg.models.pretrained import PretrainedPolicy
 from rlnlg.runtime.chat import CausalPrompter
@@ -42,6 +45,11 @@ CHAT = said("system old", "user cat sat", "assistant dog", "user bird flew", "as
             "<system> old <end> <user> bird flew <end> <assistant> fish <end> <user> big red mat <end> <assistant>",
         ),
         (CHAT, {"max_source_tokens": 8}, "<system> old <end> <user> big red <end> <assistant>"),
+        (
+            said("system a big red old new cat", "user dog ran"),
+            {"max_source_tokens": 10},
+            "<system> a big red <end> <user> dog ran <end> <assistant>",
+        ),
         (CHAT, {"family": "t5"}, "old cat sat dog bird flew fish big red mat </s>"),
         (CHAT, {"family": "gpt2", "max_source_tokens": 7}, "old bird flew fish big red mat"),
     ],
@@ -72,7 +80,7 @@ def test_a_released_tokeniser_gives_a_prompt_and_its_reference_the_ids_of_the_wh
 def test_a_template_neither_thinks_nor_reads_the_clock_and_is_saved_so(tmp_path):
     model, tokenizer = tiny_model("qwen3")
     thinking = "{% if enable_thinking is not defined or enable_thinking %}bird{% endif %}"
-    tokenizer.chat_template = "{{ date_string or strftime_now('%s') }} " + CHAT_TEMPLATE + thinking
+    tokenizer.chat_template = "{{ strftime_now('%s') }} " + CHAT_TEMPLATE + thinking
     PretrainedPolicy(model, tokenizer, Generation()).save(tmp_path)
     text = load_tokenizer(str(tmp_path)).apply_chat_template(said("user cat")["messages"], tokenize=False)
     assert text == "26 Jul 2024 <user> cat <end> "
@@ -85,6 +93,31 @@ def test_a_template_that_refuses_a_system_message_says_so():
     )
     with pytest.raises(UserError, match="its chat template refuses messages from system, user: no"):
         CausalPrompter(tokenizer, Generation(system_prompt="old"))
+
+
+def test_the_token_environment_reads_the_template_and_ends_with_the_turn():
+    tokenizer = causal_tokenizer()
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing("$A")
+    env = TokenGenerationEnv([{"source": "cat"}], lambda output: 1, tokenizer, max_source_tokens=4)
+    assert tokenizer.decode(env.reset()[0]["source"]) == "<user> cat <end> <assistant>"
+    assert env.step(tokenizer.convert_tokens_to_ids("<end>"))[2]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "message"),
+    [("mamba", {"lora": 2}, "lora: peft cannot adapt"), ("llama", {"agent": "rloo", "compile": True}, "compile: ")],
+)
+def test_what_a_model_cannot_do_is_refused(family, settings, message, options, tmp_path):
+    with pytest.raises(UserError, match=message):
+        rlnlg.train(**options | {"model": saved(tmp_path / "model", *tiny_model(family))}, **settings)
+
+
+def test_a_job_takes_the_chat_template_along(tmp_path):
+    model = saved(tmp_path / "model", *tiny_model("llama"))
+    (tmp_path / "job").mkdir()
+    Bundle(tmp_path / "job", Columns()).setting("model", str(model))
+    [shipped] = (tmp_path / "job").rglob("tokenizer.json")
+    assert load_tokenizer(str(shipped.parent)).chat_template == CHAT_TEMPLATE
 
 
 def test_each_kind_of_model_gets_its_own_default_prompt_in_one_comparison(options, causal_folder, monkeypatch):

@@ -66,16 +66,29 @@ def test_it_ranks_a_group_in_one_call(server):
 
 @pytest.mark.parametrize(
     ("reply", "message"),
-    [((429, KEY), "answered 429"), ((200, "Fine."), "no JSON object: Fine"), ((200, '{"score": 11}'), "score of 11")],
+    [((429, KEY), "answered 429"), ((200, "Fine."), "asked for: Fine"), ((200, '{"mark": 1}'), "asked for")],
 )
 def test_a_bad_reply_is_asked_for_again_and_then_named(server, reply, message):
     reward = load_reward(f"llm_judge({server.options}, api_key=$JUDGE_KEY)", Generation(reward_retries=1))
     server.replies += [reply]
     assert reward(["a"], toy_examples(1)).total.tolist() == [1 / 9]
+    assert [request["temperature"] for _, _, request in server.requests] == [0, reply[0] == 200]
     server.replies += [reply] * 2
     with pytest.raises(UserError, match=message) as error:
         reward(["a"], toy_examples(1))
     assert KEY not in str(error.value)
+
+
+def test_a_score_out_of_range_is_clipped_and_an_output_left_out_is_last(server):
+    server.replies += [(200, '{"ranking": [1]}'), (200, '{"score": 0}')]
+    assert load_reward(f"llm_judge({server.options})")(["a"], toy_examples(1)).total.tolist() == [0]
+    assert sorted(load_reward(f"llm_ranker({server.options})")(list("abc"), toy_examples(1) * 3).total) == [0, 0, 1]
+
+
+def test_the_judge_sees_the_system_prompt(server):
+    load_reward(f"llm_judge({server.options})", Generation(system_prompt="Be brief."))(["a"], toy_examples(1))
+    material = json.loads(server.requests[0][2]["messages"][1]["content"])
+    assert [turn["content"] for turn in material["prompt"]] == ["Be brief.", toy_examples(1)[0].source]
 
 
 def test_a_run_logs_its_reasons_and_never_its_key(server, options):

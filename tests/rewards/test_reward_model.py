@@ -41,3 +41,10 @@ def test_a_regressor_reads_the_prompt_and_the_output(is_chat, tmp_path):
             logits(tokenizer.apply_chat_template(chat) if is_chat else tokenizer(example.source, output)).item()
         )
     assert load_reward(f"reward_model(model={tmp_path})")(OUTPUTS, EXAMPLES).total == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_output_with_no_token_is_read_as_the_end_token(tmp_path):
+    tokenizer = causal_tokenizer(chat=False)
+    logits = classifier(tmp_path, "gpt2", tokenizer, **GPT, num_labels=1)
+    paid = load_reward(f"reward_model(model={tmp_path}, reads=output)")([""], EXAMPLES[:1]).total
+    assert paid == pytest.approx(logits({"input_ids": [tokenizer.eos_token_id]}).tolist(), abs=1e-5)

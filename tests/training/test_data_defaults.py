@@ -121,3 +121,13 @@ def test_a_new_best_renews_the_patience(options, tmp_path):
     )
     result = rlnlg.train(**options, select=f"{tmp_path}/scores.py:score", eval_every=1, patience=2, guard=False)
     assert (result["step"], result["best_step"]) == (4, 2)
+
+
+def test_a_decoder_only_models_rate_follows_its_width_unless_one_is_given(tmp_path):
+    (tmp_path / "config.json").write_text('{"n_embd": 1000}')
+
+    def rates(**options):
+        return [stage.config.lr for stage in stages(ENGLISH, model=str(tmp_path), **options)]
+
+    assert rates() == [1e-4, 1.5e-5]
+    assert rates(rl_lora=8, mle_lr=0.5) == [0.5, 1.5e-4]

@@ -42,20 +42,24 @@ class RewardModel:
         tokenizer, limit = self.reader.tokenizer, self.reader.limit
         cut = {"truncation": True, "max_length": limit, "split_special_tokens": True}
         if not self.reads_prompt:
-            return tokenizer(outputs, **cut)
+            rows = tokenizer(outputs, **cut)["input_ids"]
+            return _unpadded([ids or [tokenizer.eos_token_id] for ids in rows])  # an empty text may have no token
         prompts = [prompt_messages(example, self.settings) for example in examples]
         if not tokenizer.chat_template:
             return tokenizer(["\n\n".join(turn["content"] for turn in prompt) for prompt in prompts], outputs, **cut)
         pairs = zip(prompts, outputs, strict=True)
         chats = [[*prompt, {"role": "assistant", "content": output}] for prompt, output in pairs]
-        rows = [ids[-limit:] for ids in tokenizer.apply_chat_template(chats, return_dict=False)]
-        return {"input_ids": rows, "attention_mask": [[1] * len(ids) for ids in rows]}
+        return _unpadded([ids[-limit:] for ids in tokenizer.apply_chat_template(chats, return_dict=False)])
 
     def _values(self, outputs: Any, *_: Tensor) -> Tensor:
         logits = outputs.logits  # (texts, labels)
         if self.is_regressor:
             return logits[:, self.label]
         return (logits.sigmoid() if self.is_multi_label else logits.softmax(-1))[:, self.label]
+
+
+def _unpadded(rows: list[list[int]]) -> dict[str, list[list[int]]]:
+    return {"input_ids": rows, "attention_mask": [[1] * len(ids) for ids in rows]}
 
 
 def _label_index(name: str, labels: Sequence[str], wanted: str | int | None) -> int:
