@@ -108,7 +108,9 @@ class PolicyGradient(Agent):
             experience = shape(
                 rollout, scores, reference_log_probs, statistics, self.algorithm, self.kl_weight, add_signals
             )
-            kept.append(MicroBatch(batch, experience, *self.estimate(experience, scores, statistics)))
+            advantages, value_targets = self.estimate(experience, scores, statistics)
+            advantages = advantages * rollout.actions.mask.to(advantages.device)
+            kept.append(MicroBatch(batch, experience, advantages, value_targets))
             loss = self.loss(kept[-1], encoding, scores, sources, figures)
             (loss + self._value_loss(kept[-1], scores, samples, figures)).backward()
 
@@ -180,11 +182,10 @@ class PolicyGradient(Agent):
         """The advantages of the actions, and what any value head should have predicted for them."""
         advantages = self._sentence_advantages(experience, statistics)  # (sources, samples, sentences)
         is_degenerate = experience.severity[..., None] > 0
-        mask = experience.actions.mask.to(advantages.device)
         spread = statistics.average.spread.clamp(min=self.config.reward_spread)
         value_targets = None
         if self.critic and self.algorithm.gae:
-            values = self.critic(scores.states).detach()
+            values, mask = self.critic(scores.states).detach(), experience.actions.mask.to(advantages.device)
             penalties = experience.action_penalties / self._advantage_unit(statistics)
             advantages = generalised_advantages(on_last_actions(advantages, experience) - penalties, values, mask)
             value_targets = advantages + values
@@ -196,7 +197,7 @@ class PolicyGradient(Agent):
                 advantages = (value_targets - self.critic(scores.states).detach()) * spread
         advantages = torch.where(is_degenerate, advantages.clamp(max=0), advantages)
         advantages[:, self.config.samples :] = 0  # the greedy output is only a baseline
-        return advantages * mask, value_targets
+        return advantages, value_targets
 
     def _sentence_advantages(self, experience: Experience, statistics: RewardStatistics) -> Tensor:
         """Calls the algorithm's estimator, with a row for each source and sentence."""

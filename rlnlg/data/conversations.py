@@ -31,7 +31,7 @@ def messages_in(value: Any) -> list[Message] | None:
 def _text(message: Mapping[str, Any]) -> str:
     """A message's content: a text, or a list of parts that are all text."""
     calls = message.get("tool_calls")
-    content = None if message["role"] == "tool" or (calls is not None and len(calls)) else message.get("content")
+    content: Any = None if message["role"] == "tool" or (calls is not None and len(calls)) else message.get("content")
     content = content.tolist() if hasattr(content, "tolist") else content
     if isinstance(content, str):
         return content

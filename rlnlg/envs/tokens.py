@@ -43,7 +43,7 @@ class TokenGenerationEnv(gymnasium.Env[Observation, np.int64]):
         self.ends = ends or [tokenizer.eos_token_id]
         if tokenizer.chat_template and not self.prompter.closing_specials:  # an encoder's input would be closed
             self.prompter = chat = CausalPrompter(tokenizer, generation)
-            self.ends.append(chat.end_of_turn)
+            self.ends += [] if chat.end_of_turn is None else [chat.end_of_turn]
         self.limits = {"source": generation.max_source_tokens, "output": generation.max_output_tokens}
         sizes = {"source": len(tokenizer), "output": self.prompter.output_vocabulary_size}
         spaces: dict[str, gymnasium.Space[Any]] = {}

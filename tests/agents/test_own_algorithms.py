@@ -106,7 +106,7 @@ def test_the_clipped_objectives_first_step_is_the_gradient_of_expected_reward(mo
 def test_the_clipped_objective_stops_pushing_a_ratio_that_has_left_its_range():
     ratios = torch.tensor([1.1, 1.3, 0.7, 1.3, 0.7], dtype=torch.float64)
     log_probs = ratios.log().requires_grad_()
-    experience = Experience(*[None] * 6, torch.zeros(5), *[None] * 4)
+    experience = Experience(*[None] * 6, torch.zeros(5), *[None] * 5)
     clipped_ratio(Scores(log_probs), experience, torch.tensor([1, 1, 1, -1, -1])).sum().backward()
     assert log_probs.grad.tolist() == pytest.approx([-1.1, 0, -0.7, 1.3, 0])
 

@@ -68,7 +68,7 @@ def test_rounding_shapes_up_changes_neither_values_nor_gradients(family, monkeyp
     policy = tiny_policy(family, double=True)
     actions = policy.sample(policy.encode(EXAMPLES), noise(policy, 5, 3), Sampling())
     expected_scores, expected = scored(policy, actions, Sampling(), False)
-    monkeypatch.setattr("rlnlg.models.fast.encoding.ROUNDED_DTYPE", torch.float64)
+    monkeypatch.setattr("rlnlg.models.fast.scoring.ROUNDED_DTYPE", torch.float64)
     assert policy.encode(EXAMPLES).rounded
     scores, actual = scored(policy, actions, Sampling(), False)
     torch.testing.assert_close(scores.log_probs, expected_scores.log_probs)

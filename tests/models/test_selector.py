@@ -63,7 +63,7 @@ def test_all_extracts_form_a_distribution_that_the_draws_follow():
 
 def test_other_documents_in_the_batch_change_nothing():
     policy, actions = selecting(), as_actions([(4, 0, STOP)])
-    both = type(actions)(*(torch.cat([values, values]) for values in vars(actions).values()))
+    both = type(actions)(*(torch.cat([values, values]) for values in vars(actions).values() if values is not None))
     alone = policy.score(policy.encode([EXAMPLE]), actions, Sampling()).log_probs[0]
     torch.testing.assert_close(policy.score(policy.encode([LONGER, EXAMPLE]), both, Sampling()).log_probs[1], alone)
 
