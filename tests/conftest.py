@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from importlib.util import find_spec
@@ -9,6 +10,8 @@ from hypothesis import settings
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from threads; the tests run side by side
 
 os.environ.update(HF_DATASETS_OFFLINE="1", HF_UPDATE_DOWNLOAD_COUNTS="0")  # the tests' data sets are their own folders
+
+gc.set_threshold(20_000)  # with the usual 700, collecting takes a large share of a test of a tiny model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")

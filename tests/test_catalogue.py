@@ -38,6 +38,7 @@ def any_rows(count):
 def test_every_file_of_the_catalogue_runs(files, options, monkeypatch):
     assert {file for files in EXPERIMENTS for file in files} == {*ENVS, *REWARDS, *AGENTS}
     monkeypatch.chdir(ROOT)
+    monkeypatch.setattr("rlnlg.evaluation.reward_metrics.JudgeMetric.most_rows", 2)
     if files[2].stem == "refresh":
         del options["model"], options["max_output_tokens"]
     comparison = rlnlg.run(

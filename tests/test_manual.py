@@ -79,6 +79,7 @@ def workplace(tmp_path_factory, model_folder):
 def shrunk(workplace, model_folder, s3, tmp_path, monkeypatch):
     shutil.copytree(workplace, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rlnlg.evaluation.reward_metrics.JudgeMetric.most_rows", 2)
 
     def tiny_layers(files, options):
         given = merged(layers := read_layers(files, options))
