@@ -133,7 +133,9 @@ def test_a_pages_commands_and_snippets_run(page, s3):
             shutil.rmtree("runs", ignore_errors=True)
             exec(text, names)
         for arguments in commands(text, s3) if kind == "bash" else ():
-            for name in ("runs/a", "runs/scst-0") if arguments[0] in ("evaluate", "compare") or page.stem == "sampling" else ():
+            for name in (
+                ("runs/a", "runs/scst-0") if arguments[0] in ("evaluate", "compare") or page.stem == "sampling" else ()
+            ):
                 if not Path(name).exists():
                     shutil.copytree("earlier", name)
             assert main(arguments) == 0, arguments

@@ -13,6 +13,7 @@ Message = dict[str, Any]
 
 PROMPT_MESSAGES = "prompt_messages"
 """The column that holds a row's conversation up to the user's last message, which is its source."""
+ROLES = ("system", "user", "assistant")
 _SAVED_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content)["']\s*:""")
 
 
@@ -20,18 +21,28 @@ def messages_in(value: Any) -> list[Message] | None:
     """A cell's messages, or None if it holds no conversation. A table's cell has them as text."""
     if isinstance(value, str):
         value = parsed_fields(value) if _SAVED_MESSAGES.match(value) else None
+        if isinstance(value, str):
+            raise UserError("its messages are not valid JSON")
     value = value.tolist() if hasattr(value, "tolist") else value
     if not (isinstance(value, list | tuple) and value):
         return None
     if not all(isinstance(item, Mapping) and "role" in item for item in value):
         return None
-    return [{"role": str(item["role"]), "content": _text(item)} for item in value]
+    return [{"role": _role(item), "content": _text(item)} for item in value]
+
+
+def _role(message: Mapping[str, Any]) -> str:
+    """A template would drop a message with any other role, or show the model a role that it does not know."""
+    role = str(message["role"]).strip().lower()
+    if role not in ROLES:
+        raise UserError(f"a message's role must be one of {', '.join(ROLES)}, not {message['role']!r:.40}")
+    return role
 
 
 def _text(message: Mapping[str, Any]) -> str:
     """A message's content: a text, or a list of parts that are all text."""
     calls = message.get("tool_calls")
-    content: Any = None if message["role"] == "tool" or (calls is not None and len(calls)) else message.get("content")
+    content: Any = None if calls is not None and len(calls) else message.get("content")
     content = content.tolist() if hasattr(content, "tolist") else content
     if isinstance(content, str):
         return content

@@ -30,6 +30,7 @@ def content(example):
         {"messages": [SYSTEM, USER, ANSWER]},
         {"prompt": USER["content"], "messages": [SYSTEM, USER, ANSWER]},
         {"prompt": [SYSTEM, USER], "completion": [ANSWER]},
+        {"messages": [SYSTEM | {"role": " System"}, USER, ANSWER]},
         {"prompt": [SYSTEM, USER], "reference": "A mill."},
         {"messages": [SYSTEM, {"role": "user", "content": [{"type": "text", "text": "It's a mill."}]}, ANSWER]},
     ],
@@ -67,6 +68,8 @@ def test_the_same_last_message_after_another_exchange_is_another_source():
 @pytest.mark.parametrize(
     ("row", "message"),
     [
+        ({"messages": [SYSTEM | {"role": "tool"}, USER]}, "role must be one of system, user, assistant, not 'tool'"),
+        ({"messages": json.dumps([USER, ANSWER])[:-9]}, "not valid JSON"),
         ({"messages": [SYSTEM]}, "must end with a message from the user"),
         ({"messages": [USER, ANSWER, ANSWER]}, "must end with a message from the user"),
         ({"messages": [USER, {"role": "assistant", "tool_calls": []}]}, "tool calls and images are not read"),
