@@ -202,7 +202,7 @@ def generate(
     With `plans`, a model that plans gives such a row with its plan.
     With `samples` and no `pick`, each row has its id and all of its `outputs`.
     """
-    settings, systems = _checked(options, may_sample=True), [System(system)]
+    settings, systems = _checked_with_sampling(options), [System(system)]
     refuse_unused_options(systems, settings)
     shared, model = shared_settings(systems, settings), systems[0].model
     columns = resolve(Columns, [settings])
@@ -263,7 +263,7 @@ def evaluate(
 
     `scores` is a JSON Lines file of each output's own scores.
     """
-    settings, systems = _checked(options, may_sample=True), [System(system)]
+    settings, systems = _checked_with_sampling(options), [System(system)]
     check_outputs([(SCORES, scores)], data, [systems[0].spec])
     metrics, examples, context = _scored_rows(systems, data, split, settings)
     groups = groups_of(examples, group_by, systems)
@@ -301,7 +301,7 @@ def compare(
     `report` is an HTML page, each `table` is Markdown, LaTeX or CSV by its name, `outputs` is a CSV of the texts,
     and `scores` is a JSON Lines file of each output's own scores.
     """
-    settings, entries = _checked(options, may_sample=True), read_entries(systems)
+    settings, entries = _checked_with_sampling(options), read_entries(systems)
     tables = _listed(table)
     if unknown := [path for path in tables if Path(path).suffix.lower() not in FORMATS]:
         raise UserError(f"table: {unknown[0]} must be named {', '.join(FORMATS)}")
@@ -365,7 +365,7 @@ class Generator:
         system = System(model)
         if system.model is None:
             raise UserError(f"{model} is not a run, a checkpoint or a hub name")
-        given = {**_checked(options, may_sample=True), **system.options}
+        given = {**_checked_with_sampling(options), **system.options}
         refuse_unused_options([system], given)
         self.name = system.name
         self.settings = resolve(Generation, [given], remembered=system.model.decoding_defaults(given))
@@ -420,14 +420,18 @@ def _listed(values: Any) -> list[Any]:
     return [values] if isinstance(values, str | os.PathLike) else list(values)
 
 
-def _checked(options: Layer, may_sample: bool = False) -> Layer:
-    sampling = {key: options[key] for key in Drawing.model_fields if may_sample and options.get(key) is not None}
-    given = read_layers(
-        (), {key: options[key] for key in options if not may_sample or key not in Drawing.model_fields}
-    )[0]
+def _checked(options: Layer) -> Layer:
+    given = read_layers((), options)[0]
     if unused := given.keys() - {*Generation.model_fields, *Placement.model_fields, *Columns.model_fields}:
         raise UserError(f"{min(unused)} is an option of training only")
-    return {**given, **sampling}
+    return given
+
+
+def _checked_with_sampling(options: Layer) -> Layer:
+    """The same for a command that can sample. Its `samples`, `temperature` and `seed` are not those of training."""
+    others = {key: value for key, value in options.items() if key not in Drawing.model_fields}
+    sampling = {key: options[key] for key in Drawing.model_fields if options.get(key) is not None}
+    return {**_checked(others), **sampling}
 
 
 def _scored_rows(

@@ -1,4 +1,4 @@
-"""A value head, and the two ways to estimate advantages with it: as a baseline, and by GAE."""
+"""A value head, and generalised advantage estimation (GAE) over its values."""
 
 import torch
 import torch.nn.functional as F

@@ -2,12 +2,18 @@
 
 import ast
 import re
+from typing import Any
 
 from pydantic_core import from_json
 
 _STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _ITEM = rf"(?:{_STRING}|None|nan|NaN|null|<NA>)"
 _LIST = re.compile(rf"\[(?:\s*+{_ITEM},?)*+\s*+\]|\((?:\s*+{_ITEM},)++\s*+{_ITEM}?\)")
+
+
+def as_python(value: Any) -> Any:
+    """A data frame's array as a list, which can be saved as JSON."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def parsed_list(cell: str) -> object:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlnlg.config import Generation
-from rlnlg.data.cells import parsed_fields
+from rlnlg.config.generation import Turns
+from rlnlg.data.cells import as_python, parsed_fields
 from rlnlg.data.example import Example
 from rlnlg.errors import UserError
 
@@ -23,7 +24,7 @@ def messages_in(value: Any) -> list[Message] | None:
         value = parsed_fields(value) if _SAVED_MESSAGES.match(value) else None
         if isinstance(value, str):
             raise UserError("its messages are not valid JSON")
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = as_python(value)
     if not (isinstance(value, list | tuple) and value):
         return None
     if not all(isinstance(item, Mapping) and "role" in item for item in value):
@@ -42,8 +43,7 @@ def _role(message: Mapping[str, Any]) -> str:
 def _text(message: Mapping[str, Any]) -> str:
     """A message's content: a text, or a list of parts that are all text."""
     calls = message.get("tool_calls")
-    content: Any = None if calls is not None and len(calls) else message.get("content")
-    content = content.tolist() if hasattr(content, "tolist") else content
+    content = None if calls is not None and len(calls) else as_python(message.get("content"))
     if isinstance(content, str):
         return content
     if isinstance(content, list) and all(isinstance(part, Mapping) and part.get("text") for part in content):
@@ -64,7 +64,7 @@ def is_conversation(example: Example) -> bool:
     return PROMPT_MESSAGES in example.columns
 
 
-def earlier_turns(example: Example) -> tuple[tuple[str, str], ...]:
+def earlier_turns(example: Example) -> Turns:
     """The role and the text of each message before the source."""
     return tuple((message["role"], message["content"]) for message in example.columns.get(PROMPT_MESSAGES, ())[:-1])
 

@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 from rlnlg.config import Columns
-from rlnlg.data.cells import parsed_fields, parsed_list
+from rlnlg.data.cells import as_python, parsed_fields, parsed_list
 from rlnlg.data.columns import STRUCTURES, WRITTEN_ORDER, Column, Roles, normalised_name, roles_of
 from rlnlg.data.conversations import PROMPT_MESSAGES, Message, messages_in, split_answer
 from rlnlg.data.example import Example, Origin
@@ -62,7 +62,7 @@ def as_example(row: Any, number: int, place: str, file: Path | None, columns: Co
     others = {_other_name(name): value for name, value in row.items() if name not in used and name != TAKEN}
     if prompt:
         others[PROMPT_MESSAGES] = prompt
-    taken = {str(name): _as_python(row[name]) for name in row if name in used and name not in WRITTEN_ORDER}
+    taken = {str(name): as_python(row[name]) for name in row if name in used and name not in WRITTEN_ORDER}
     origin = _origin(roles, file, columns, is_converted)
     if isinstance(row, FixedRow) and (roles.sources, roles.references) == STANDARD_ROLES:
         origin = row.origin
@@ -111,11 +111,6 @@ def _as_mapping(row: Any, columns: Columns) -> Mapping[Any, Any]:
     if not isinstance(row, Mapping):
         raise UserError(f"expected a row of named columns, not {type(row).__name__}")
     return row
-
-
-def _as_python(value: Any) -> Any:
-    """A data frame's array as a list, which can be saved as JSON."""
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _kept_columns(row: Mapping[Any, Any]) -> dict[str, Any]:

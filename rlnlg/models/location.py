@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -96,7 +97,7 @@ class ModelLocation:
         """Whether this is the checkpoint of a trained extractor."""
         return self.remembered.get("task") == "extract"
 
-    @property
+    @cached_property
     def decoder_only_width(self) -> int | None:
         """The width of a decoder-only model, or of an adapter's base. Any other model has none."""
         if self.kind != "pretrained":

@@ -109,9 +109,8 @@ class CausalEncoding(PackedScoring):
         if self.tape and torch.is_grad_enabled() and self.tape.holds(ids, samples, packing):
             model = CausalModel(self.network.model, self.weights, dropout=False, wrap=self.tape.replaying)
             self.tape = None
-        return self._forward(model, ids, packing, self.last_positions[owners], self.prompts, owners, keeps_cache=False)[
-            0
-        ]
+        starts = self.last_positions[owners]
+        return self._forward(model, ids, packing, starts, self.prompts, owners, keeps_cache=False)[0]
 
     def _forward(
         self,

@@ -38,7 +38,7 @@ class RewardModel:
         return np.array(self.reader.read(self._encoded(list(map(str, outputs)), examples), self._values))
 
     def _encoded(self, outputs: list[str], examples: Sequence[Example]) -> Any:
-        """What is too long loses its prompt's tokens first."""
+        """A pair that is too long loses the end of its longer text, and a conversation loses its start."""
         tokenizer, limit = self.reader.tokenizer, self.reader.limit
         cut = {"truncation": True, "max_length": limit, "split_special_tokens": True}
         if not self.reads_prompt:
