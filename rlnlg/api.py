@@ -214,12 +214,12 @@ def generate(
     drawing = systems[0].drawing
     if drawing and ranking:
         raise UserError("ranking: it is of an extractor's own choice, and not of samples")
-    if drawing and drawing.samples and drawing.pick is None:
-        return _generate_samples(systems[0], examples, settings, out)
     if ranking and not (model and model.is_ranker):
         raise UserError(f"ranking: {systems[0].name} is not a trained extractor")
     if plans and not (model and shared.plan):
         raise UserError(f"plans: {systems[0].name} is not a model with --plan on")
+    if drawing and drawing.samples and drawing.pick is None:
+        return _generate_samples(systems[0], examples, settings, out)
     if (ranking or plans) and out is not None and not is_json(Path(out)):
         raise UserError(f"out: a ranking or a plan is written as JSON Lines, so {out} must be named .jsonl")
     with _workers(settings) as workers:

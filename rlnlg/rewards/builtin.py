@@ -167,7 +167,7 @@ def _reward_model(name: str, options: Mapping[str, Any], context: Context) -> Mo
     if model is None or reads not in (None, "output", "pair"):
         raise UserError("reward: write reward_model(model=NAME), with any label=NAME and reads=output or reads=pair")
     build = cache(lambda: _learned_class("classifier.RewardModel")(str(model), context.settings, label, reads))
-    key = ("reward_model", model, label, reads, context.settings.prompt)
+    key = ("reward_model", model, label, reads, context.settings.prompt, context.settings.system_prompt)
     reward = ModelReward(name, str(model), False, context.loaded.setdefault(key, build))
     reward.scale, reward.settings = 1.0, f"|label:{label}|reads:{reads}"
     return reward

@@ -121,3 +121,8 @@ def test_the_command_prints_and_writes_json_lines(model_folder, tmp_path, capsys
 def test_what_would_be_ignored_is_refused(system, options, message, model_folder):
     with pytest.raises(UserError, match=message):
         rlnlg.evaluate(system.format(model_folder), ROWS, **options)
+
+
+def test_samples_do_not_hide_a_request_for_plans(model_folder):
+    with pytest.raises(UserError, match="plans: "):
+        rlnlg.generate(model_folder, ROWS, samples=2, plans=True)

@@ -1,11 +1,14 @@
 """`reward_model` against transformers' own forward pass, a text at a time."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
+from rlnlg.config import Generation
 from rlnlg.errors import UserError
-from rlnlg.rewards import load_reward
+from rlnlg.rewards import Context, load_reward
 from tests.tiny import GPT, LLAMA, causal_tokenizer, saved, tokenizer_for, toy_examples
 
 OUTPUTS, EXAMPLES = ["cat sat", "the big dog", "red", "a bird flew on"], toy_examples(4)
@@ -48,3 +51,11 @@ def test_an_output_with_no_token_is_read_as_the_end_token(tmp_path):
     logits = classifier(tmp_path, "gpt2", tokenizer, **GPT, num_labels=1)
     paid = load_reward(f"reward_model(model={tmp_path}, reads=output)")([""], EXAMPLES[:1]).total
     assert paid == pytest.approx(logits({"input_ids": [tokenizer.eos_token_id]}).tolist(), abs=1e-5)
+
+
+def test_rewards_that_share_their_models_each_read_their_own_system_prompt(tmp_path):
+    classifier(tmp_path, "llama", causal_tokenizer(), **LLAMA, num_labels=1)
+    spec, first, second = f"reward_model(model={tmp_path})", Context(), Generation(system_prompt="old")
+    plain = load_reward(spec, first)(OUTPUTS, EXAMPLES).total.tolist()
+    shared = load_reward(spec, replace(first, settings=second))(OUTPUTS, EXAMPLES).total.tolist()
+    assert shared == load_reward(spec, second)(OUTPUTS, EXAMPLES).total.tolist() != plain
