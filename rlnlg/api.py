@@ -13,6 +13,7 @@ from rlnlg.agents.algorithms import ALGORITHMS
 from rlnlg.agents.algorithms import Algorithm as Algorithm
 from rlnlg.agents.loading import load_algorithm
 from rlnlg.cluster.bundle import Bundle
+from rlnlg.cluster.torchrun import on_first_process
 from rlnlg.cluster.workers import Workers
 from rlnlg.config import (
     Columns,
@@ -87,12 +88,14 @@ if TYPE_CHECKING:
 CHECKED_ROWS = 32
 
 
+@on_first_process
 def demo(out: Place = "runs/demo") -> Comparison:
     """MLE, RL and their comparison, with Flan-T5-small on the packaged, model-written simplification set."""
     with as_file(files("rlnlg.data") / "demo") as folder:
         return run(folder / "demo.yaml", data=folder, out=out)
 
 
+@on_first_process
 def run(*configs: Place, out: Place, **options: Any) -> Comparison:
     """Trains by MLE, then by RL, then compares the two on the test split. Calling it again resumes it."""
     layers = _training_layers(configs, options)
@@ -100,6 +103,7 @@ def run(*configs: Place, out: Place, **options: Any) -> Comparison:
         return run_pipeline(layers, open_store(out), workers)
 
 
+@on_first_process
 def train(*configs: Place, out: Place, **options: Any) -> StageResult:
     """Trains one stage: MLE, unless an RL agent or a reward is named. Calling it again resumes it."""
     layers = _training_layers(configs, options)
@@ -110,6 +114,7 @@ def train(*configs: Place, out: Place, **options: Any) -> StageResult:
         return train_stage(experiment, open_store(out), workers)
 
 
+@on_first_process
 def sweep(
     *configs: Place,
     out: Place,
@@ -186,6 +191,7 @@ def _check_job(layers: Sequence[Layer]) -> None:
         ALGORITHMS[config.agent].check(config)
 
 
+@on_first_process
 def generate(
     system: SystemSpec,
     data: Data,
@@ -250,6 +256,7 @@ def _generate_samples(system: System, examples: Sequence[Example], options: Laye
     return rows
 
 
+@on_first_process
 def evaluate(
     system: SystemSpec,
     data: Data,
@@ -284,6 +291,7 @@ def evaluate(
     return evaluation
 
 
+@on_first_process
 def compare(
     systems: Sequence[SystemSpec] | Mapping[str, SystemSpec],
     data: Data,
@@ -421,7 +429,7 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _checked(options: Layer) -> Layer:
-    given = read_layers((), options)[0]
+    given = read_layers((), {"eval_precision" if key == "precision" else key: options[key] for key in options})[0]
     if unused := given.keys() - {*Generation.model_fields, *Placement.model_fields, *Columns.model_fields}:
         raise UserError(f"{min(unused)} is an option of training only")
     return given

@@ -170,7 +170,8 @@ def _decoded_rows(parser: Parser) -> None:
     group = parser.add_argument_group(Drawing.title)
     for key, field in Drawing.model_fields.items():
         group.add_argument(_flag(key), metavar="REWARD|mbr" if key == "pick" else "N", help=field.description)
-    parser.add_sections(Generation, Columns, Placement)
+    parser.add_argument("--precision", metavar="fp32|bf16", help=f"{description('eval_precision')} (default: fp32)")
+    parser.add_sections(Generation, Columns, Placement, added=["eval_precision"])
 
 
 def _generate(parser: Parser) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from rlnlg.arguments import parse
 from rlnlg.cluster.job import hide_values
+from rlnlg.cluster.torchrun import is_follower
 from rlnlg.errors import Interrupted, UserError, explaining_exhaustion
 
 
@@ -17,6 +18,8 @@ def _execute(arguments: Sequence[str]) -> int:
 
     as_json = options.pop("json", False)
     result = getattr(api, command.replace("-", "_"))(*options.pop("configs", ()), **options)
+    if is_follower():
+        return 0
     if as_json:
         print(json.dumps(result))
     else:
@@ -68,4 +71,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _say(message: str) -> None:
     from rlnlg.terminal import say
 
-    say(message)
+    if not is_follower():
+        say(message)

@@ -52,6 +52,12 @@ def located(place: str) -> Iterator[None]:
         raise UserError(f"{place}: {error}") from None
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation failed, here or on another worker."""
+    mentions_memory = any(words in str(error).lower() for words in ("out of memory", "can't allocate memory"))
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and mentions_memory)
+
+
 @contextmanager
 def explaining_exhaustion(less_memory: str, kept: str = "") -> Iterator[None]:
     """Says what to change when the disk or the memory runs out. Libraries tell of either only in their messages."""
@@ -62,7 +68,6 @@ def explaining_exhaustion(less_memory: str, kept: str = "") -> Iterator[None]:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         if not isinstance(error, UserError) and (is_full or "no space left" in text or "quota exceeded" in text):
             raise UserError(f"the disk is full; free some space, or move --out or RLNLG_CACHE.{kept}") from error
-        mentions_memory = "out of memory" in text or "can't allocate memory" in text
-        if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and mentions_memory):
+        if is_out_of_memory(error):
             raise UserError(f"out of memory; {less_memory}.{kept}") from error
         raise

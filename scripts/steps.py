@@ -30,14 +30,18 @@ def now() -> float:
 class RlnlgStep:
     """The trainer's own step, with a clock around each of its phases."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: dict[str, Any], is_profiled: bool = True) -> None:
+        from rlnlg.runtime.hardware import fastest_precision
         from rlnlg.storage import Folder
         from rlnlg.training.loop import Trainer
         from rlnlg.training.preparation import prepare
 
+        self.is_profiled = is_profiled
         self.folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         rows = settings["data"]
         experiment = prepare([{**settings, "validation": rows[:1], "test": rows[:1]}], ["rl"])[0]
+        if experiment.config.precision == "auto":
+            experiment = experiment.with_settings(precision=fastest_precision())
         self.trainer = Trainer(experiment, Folder(self.folder.name))
         self.phases: Counter[str] = Counter()
 
@@ -46,6 +50,8 @@ class RlnlgStep:
         from rlnlg.agents import policy_gradient
 
         self.phases.clear()
+        if not self.is_profiled:  # on a GPU, each clock makes the host wait
+            return int(self.trainer.train_step()["tokens"])
         policy = self.trainer.policy
         with (
             self._clocked(policy, "encode", "encode"),
@@ -148,13 +154,15 @@ class PlainStep:
     """transformers' `generate`, a reward, one teacher-forced pass over every sample and its source, then AdamW."""
 
     def __init__(self, settings: dict[str, Any], reward: Reward) -> None:
-        from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
         torch.manual_seed(0)
         self.settings, self.reward, self.done = settings, reward, 0
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.tokenizer = AutoTokenizer.from_pretrained(settings["model"])
-        self.model = AutoModelForSeq2SeqLM.from_pretrained(settings["model"]).to(self.device).eval()
+        self.is_causal = not AutoConfig.from_pretrained(settings["model"]).is_encoder_decoder
+        side, kind = ("left", AutoModelForCausalLM) if self.is_causal else ("right", AutoModelForSeq2SeqLM)
+        self.tokenizer = AutoTokenizer.from_pretrained(settings["model"], padding_side=side)
+        self.model = kind.from_pretrained(settings["model"], dtype=torch.float32).to(self.device).eval()
         self.optimiser = torch.optim.AdamW(self.model.parameters(), settings["lr"])
         self.phases: Counter[str] = Counter()
 
@@ -172,8 +180,12 @@ class PlainStep:
         with torch.autocast(self.device, torch.bfloat16, enabled=settings["precision"] == "bf16"):
             ids = self.model.generate(**sources, do_sample=True, top_k=0, num_return_sequences=samples, **lengths)
             repeated = {key: value.repeat_interleave(samples, dim=0) for key, value in sources.items()}
-            logits = self.model(**repeated, decoder_input_ids=ids[:, :-1], use_cache=False).logits
-        written = ids[:, 1:]
+            written = ids[:, sources.input_ids.shape[1] if self.is_causal else 1 :]
+            inputs = {**repeated, "decoder_input_ids": ids[:, :-1]}
+            if self.is_causal:
+                mask = torch.cat([repeated["attention_mask"], torch.ones_like(written[:, 1:])], dim=1)
+                inputs = {"input_ids": ids[:, :-1], "attention_mask": mask, "logits_to_keep": written.shape[1]}
+            logits = self.model(**inputs, use_cache=False).logits
         ends = (written == self.tokenizer.eos_token_id).int()
         live = ends.cumsum(dim=1) == ends
         outputs = self.tokenizer.batch_decode(written, skip_special_tokens=True)

@@ -10,7 +10,7 @@ from rlnlg.models.parts.model import Seq2Seq
 from rlnlg.models.parts.policy import LossSchedule, PartsPolicy
 from rlnlg.models.parts.sources import record_in
 from rlnlg.models.parts.vocabulary import Vocabulary
-from rlnlg.models.policy import PolicyWrapper
+from rlnlg.models.policy import unwrapped
 from rlnlg.models.structured.linearise import linearised_example
 from rlnlg.models.structured.policy import wrap_for_task
 
@@ -94,11 +94,6 @@ def built(**settings):
     schedule = LossSchedule(config.scheduled_sampling, config.sampling_ramp, config.coverage_from)
     model = Seq2Seq(config.parts, vocabulary).double()
     return wrap_for_task(PartsPolicy(model, config.generation, aligner, schedule), config)
-
-
-def unwrapped(policy):
-    """The policy inside any wrappers for its task."""
-    return unwrapped(policy.inner) if isinstance(policy, PolicyWrapper) else policy
 
 
 @torch.no_grad()

@@ -164,11 +164,16 @@ def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def saved_tensors(checkpoint):
+    """By the kind of file and the tensor's name, as a sharded run writes its optimiser's state in several files."""
+    files = checkpoint.glob("*.safetensors")
+    return {(file.stem.partition("-")[0], name): value for file in files for name, value in load_file(file).items()}
+
+
 def assert_same_run(first, second, tolerance=0):
-    files = sorted((first / "last").glob("*.safetensors"))
-    assert len(files) >= 3
-    for file in files:
-        torch.testing.assert_close(load_file(file), load_file(second / "last" / file.name), atol=tolerance, rtol=0)
+    tensors = [saved_tensors(run / "last") for run in (first, second)]
+    assert any(kind == "optimiser" for kind, _ in tensors[0])
+    torch.testing.assert_close(*tensors, atol=tolerance, rtol=0)
     logs = [
         [row | {"seconds": 0, "flags": str(row.get("flags"))} for row in read_rows(run / "metrics.jsonl")]
         for run in (first, second)

@@ -105,6 +105,16 @@ class Agent(nn.Module):
     def __init__(self, policy: Policy, config: Config, algorithm: Algorithm, feedback: Feedback) -> None:
         super().__init__()
         self.policy, self.config, self.algorithm, self.feedback = policy, config, algorithm, feedback
+        self.batch_tokens = config.batch_tokens
+        self.largest_divisible = 0
+        """The padded tokens of the latest batch's largest micro-batch that has several sources."""
+
+    def micro_batches(self, batch: Batch, costs: Sequence[int]) -> list[Batch]:
+        """The batch in parts of at most `batch_tokens`, given what each of its examples costs."""
+        parts = list(batch.micro_batches(costs, self.batch_tokens))
+        most = max((len(part.examples) for part in parts), default=0)
+        self.largest_divisible = most * max(costs) if most > 1 else 0
+        return parts
 
     def updates(self, batch: Batch, group: Group = ALONE) -> Iterator[dict[str, float]]:
         """Yields the figures of each update on the batch, once its gradient is ready for the optimiser.
@@ -113,6 +123,10 @@ class Agent(nn.Module):
         workers' gradients add up to the batch's.
         """
         raise NotImplementedError
+
+    def statistics_state(self) -> dict[str, Tensor]:
+        """The running statistics, which a step that fails part of the way may have changed."""
+        return {name: value for name, value in self.state_dict().items() if value.numel() == 1}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         """Loads a saved state. A statistic that an earlier version did not keep starts afresh."""

@@ -22,17 +22,17 @@ class Mle(Agent):
         share = batch.share(group)
         lengths = group.gather(lambda: self._reference_lengths(share))
         tokens = sum(map(sum, lengths))
-        yield summed(group.gather(lambda: self._backpropagate(share, lengths[group.rank], tokens)))
+        yield summed(group.gather(lambda: self._backpropagate(share, lengths[group.rank], tokens, group)))
 
     def _reference_lengths(self, batch: Batch) -> list[int]:
         return self.policy.targets(batch.examples, batch.references).mask.sum((1, 2)).tolist() if batch.examples else []
 
-    def _backpropagate(self, batch: Batch, lengths: list[int], tokens: int) -> StepMetrics:
+    def _backpropagate(self, batch: Batch, lengths: list[int], tokens: int, group: Group) -> StepMetrics:
         policy = self.policy
         figures = StepMetrics(loss=0.0, tokens=sum(lengths))
         costs = [policy.source_size(example) + length for example, length in zip(batch.examples, lengths, strict=True)]
-        for part in batch.micro_batches(costs, self.config.batch_tokens):
+        for part in self.micro_batches(batch, costs):
             loss = reference_loss(policy, policy.encode(part.examples, self.config.dropout), part) / tokens
-            loss.backward()
+            group.backward(loss)
             figures.add("loss", loss)
         return figures

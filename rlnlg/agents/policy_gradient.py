@@ -32,6 +32,17 @@ class MicroBatch:
     value_targets: Tensor | None
 
 
+@dataclass
+class Sampled:
+    """A part of the batch with its rollout, to which the reference's view of it is then added."""
+
+    batch: Batch
+    rollout: Rollout
+    actions: Actions
+    """The rollout's actions, and then each source's greedy output if a constraint needs it."""
+    reference_log_probs: Tensor | None = None
+
+
 class PolicyGradient(Agent):
     """Runs any `Algorithm` that learns from the policy's own samples.
 
@@ -68,15 +79,19 @@ class PolicyGradient(Agent):
         statistics, sources = self.statistics_at(batch.step), len(batch.examples)
         share = batch.share(group)
         self.masker = self.delayed.at(batch.step) if self.delayed else None
-        rollouts: list[Rollout] = []
+        early: list[Sampled] = []
         scale_figures = {}
         # Rewards are rescaled by what earlier steps measured. Until there is a measure, a step takes its own.
-        if not statistics.scale.raw_spread and (self.config.reward_spread or self.algorithm.standardised):
-            rewards, severity = self._joined(group.gather(partial(self._collect_early, share, rollouts)))
-            scale_figures = statistics.scale.update(rewards, severity == 0)
+        lacks_scale = not statistics.scale.raw_spread and (self.config.reward_spread or self.algorithm.standardised)
+        if lacks_scale or (group.is_sharded and self.reference):
+            rewards, severity = self._joined(group.gather(partial(self._collect_early, share, early)))
+            scale_figures = statistics.scale.update(rewards, severity == 0) if lacks_scale else {}
+        if (lacks_scale or group.is_sharded) and self.reference:
+            with group.using(self.reference):
+                group.gather(lambda: self._consult_reference(*early))
 
         kept: list[MicroBatch] = []
-        figures, rows = zip(*group.gather(partial(self._first_epoch, share, rollouts, sources, kept)), strict=True)
+        figures, rows = zip(*group.gather(partial(self._first_epoch, share, early, sources, kept, group)), strict=True)
         outcomes = Outcomes(*self._joined(rows))
         statistics.update_baselines(outcomes)
         scale_figures = scale_figures or statistics.scale.update(outcomes.rewards, outcomes.severity == 0)
@@ -87,18 +102,21 @@ class PolicyGradient(Agent):
         yield totals | scale_figures | self._update_multipliers(kept, outcomes.severity == 0, group)
 
         for _ in range(self.algorithm.epochs - 1):
-            yield summed(group.gather(partial(self._later_epoch, kept, sources)))
+            yield summed(group.gather(partial(self._later_epoch, kept, sources, group)))
 
     def _first_epoch(
-        self, share: Batch, rollouts: list[Rollout], sources: int, kept: list[MicroBatch]
+        self, share: Batch, early: list[Sampled], sources: int, kept: list[MicroBatch], group: Group
     ) -> tuple[StepMetrics, list[Any]]:
         """Samples and backpropagates each micro-batch, over one encoding of its sources. It fills `kept`."""
         figures, outcomes = StepMetrics(), []
         samples = sources * self.config.samples
         for batch in self._micro_batches(share):
             encoding = self.policy.encode(batch.examples)
-            rollout = rollouts.pop(0) if rollouts else self.collect(batch, encoding)
-            reference_log_probs = self._reference_log_probs(rollout)
+            if early:
+                sampled = early.pop(0)
+            else:
+                self._consult_reference(sampled := self.collect(batch, encoding))
+            rollout, reference_log_probs = sampled.rollout, sampled.reference_log_probs
             scores = self._score(encoding, rollout.actions)
             if reference_log_probs is not None and self.masker:  # the KL is measured without the mask
                 reference_log_probs += scores.log_probs.detach() - self._unmasked(self.policy, encoding, rollout)
@@ -112,13 +130,13 @@ class PolicyGradient(Agent):
             advantages = advantages * rollout.actions.mask.to(advantages.device)
             kept.append(MicroBatch(batch, experience, advantages, value_targets))
             loss = self.loss(kept[-1], encoding, scores, sources, figures)
-            (loss + self._value_loss(kept[-1], scores, samples, figures)).backward()
+            group.backward(loss + self._value_loss(kept[-1], scores, samples, figures))
 
             self._log_samples(experience, samples, figures)
             outcomes += _as_rows(Outcomes.of(experience))
         return figures, outcomes
 
-    def _later_epoch(self, kept: list[MicroBatch], sources: int) -> StepMetrics:
+    def _later_epoch(self, kept: list[MicroBatch], sources: int, group: Group) -> StepMetrics:
         """Backpropagates the same samples and advantages again, under the updated policy."""
         figures = StepMetrics()
         for part in kept:
@@ -127,12 +145,12 @@ class PolicyGradient(Agent):
             loss = self.loss(part, encoding, scores, sources, figures)
             if self.algorithm.gae:
                 loss = loss + self._value_loss(part, scores, sources * self.config.samples, figures)
-            loss.backward()
+            group.backward(loss)
             log_ratio = (scores.log_probs - part.experience.log_probs)[:, : self.config.samples]
             figures.add("approx_kl", log_ratio.expm1() - log_ratio, sources * self.config.samples)
         return figures
 
-    def collect(self, batch: Batch, encoding: Any) -> Rollout:
+    def collect(self, batch: Batch, encoding: Any) -> Sampled:
         """Samples outputs for each source, and has them paid."""
         prefix = self._prefix(batch)
         columns = self.columns + bool(self.multipliers)  # constraints also need each source's greedy output
@@ -140,23 +158,35 @@ class PolicyGradient(Agent):
         with torch.no_grad():
             within = self.masker.encode(batch.examples) if self.masker else None
         actions = self.policy.sample(encoding, uniform, replace(self.sampling, within=within), prefix)
-        if not self.multipliers:
-            return roll_out(self.feedback, self.policy, batch, actions, self.config.intermediate)
-        drawn = actions.columns(slice(self.columns))
-        rollout = roll_out(self.feedback, self.policy, batch, drawn, self.config.intermediate)
-        outputs = self._with_starting_outputs(batch, actions, uniform[:, -1:], prefix)
-        return replace(rollout, signals=[multiplier.measure(rollout, outputs) for multiplier in self._multipliers])
+        drawn = actions.columns(slice(self.columns)) if self.multipliers else actions
+        return Sampled(batch, roll_out(self.feedback, self.policy, batch, drawn, self.config.intermediate), actions)
 
     @torch.no_grad()
-    def _with_starting_outputs(
-        self, batch: Batch, actions: Actions, greedy: Tensor, prefix: Actions | None
-    ) -> list[list[Completion]]:
+    def _consult_reference(self, *parts: Sampled) -> None:
+        """Adds to each part the reference's log-probabilities and the constraints' signals, where they are needed."""
+        for part in parts:
+            encoding = None
+            if self.reference and (self.scores_reference or self._needs_starting_outputs):
+                encoding = self.reference.encode(part.batch.examples)
+            if self.reference and self.scores_reference:
+                part.reference_log_probs = self._unmasked(self.reference, encoding, part.rollout)
+            if self.multipliers:
+                outputs = self._with_starting_outputs(part.batch, part.actions, encoding)
+                signals = [multiplier.measure(part.rollout, outputs) for multiplier in self._multipliers]
+                part.rollout = replace(part.rollout, signals=signals)
+
+    @property
+    def _needs_starting_outputs(self) -> bool:
+        return any(multiplier.constraint.level is None for multiplier in self._multipliers)
+
+    def _with_starting_outputs(self, batch: Batch, actions: Actions, encoding: Any) -> list[list[Completion]]:
         """Each source's outputs as text, followed by the starting model's greedy output if a constraint needs it."""
         texts, columns = self.policy.texts(batch.examples, actions), actions.ids.shape[1]
         outputs = [texts[start : start + columns] for start in range(0, len(texts), columns)]
-        if self.reference is None or all(multiplier.constraint.level is not None for multiplier in self._multipliers):
+        if self.reference is None or not self._needs_starting_outputs:
             return outputs
-        starting = self.reference.sample(self.reference.encode(batch.examples), greedy, self.sampling, prefix)
+        greedy = torch.full((len(outputs), 1, self.policy.max_actions), -1, dtype=torch.float64)
+        starting = self.reference.sample(encoding, greedy, self.sampling, self._prefix(batch))
         return [[*row, last] for row, last in zip(outputs, self.policy.texts(batch.examples, starting), strict=True)]
 
     def _update_multipliers(self, kept: list[MicroBatch], is_sound: Tensor, group: Group) -> dict[str, float]:
@@ -247,7 +277,7 @@ class PolicyGradient(Agent):
     def _micro_batches(self, batch: Batch) -> list[Batch]:
         output_cost = (self.columns + bool(self.config.mle_weight)) * self.policy.max_actions
         costs = [self.policy.source_size(example) + output_cost for example in batch.examples]
-        return list(batch.micro_batches(costs, self.config.batch_tokens))
+        return self.micro_batches(batch, costs)
 
     def _prefix(self, batch: Batch) -> Actions | None:
         """The start of each reference, which MIXER's samples continue. Other algorithms have none."""
@@ -259,21 +289,15 @@ class PolicyGradient(Agent):
         return self.policy.score(encoding, actions, self.sampling, entropy=self.config.entropy > 0, states=states)
 
     @torch.no_grad()
-    def _reference_log_probs(self, rollout: Rollout) -> Tensor | None:
-        if self.reference is None or not self.scores_reference:
-            return None
-        return self._unmasked(self.reference, self.reference.encode(rollout.examples), rollout)
-
-    @torch.no_grad()
     def _unmasked(self, policy: Policy, encoding: Any, rollout: Rollout) -> Tensor:
         """The samples' log-probabilities over the whole vocabulary."""
         return policy.score(encoding, replace(rollout.actions, excluded=None), self.sampling).log_probs
 
     @torch.no_grad()
-    def _collect_early(self, share: Batch, rollouts: list[Rollout]) -> list[Any]:
-        """Samples ahead of the update, to measure the first reward scale. Fills `rollouts`, which the update reuses."""
-        rollouts += [self.collect(batch, self.policy.encode(batch.examples)) for batch in self._micro_batches(share)]
-        return [row for rollout in rollouts for row in _as_rows((rollout.rewards, rollout.severity))]
+    def _collect_early(self, share: Batch, early: list[Sampled]) -> list[Any]:
+        """Samples ahead of the update, which reuses what this puts in `early`. Gives the rewards and the severities."""
+        early += [self.collect(batch, self.policy.encode(batch.examples)) for batch in self._micro_batches(share)]
+        return [row for part in early for row in _as_rows((part.rollout.rewards, part.rollout.severity))]
 
     def _log_samples(self, experience: Experience, samples: int, figures: StepMetrics) -> None:
         drawn = slice(self.config.samples)

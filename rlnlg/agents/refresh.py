@@ -41,7 +41,7 @@ class Refresh(Agent):
         def backpropagate() -> StepMetrics:
             figures, share = StepMetrics(), batch.share(group)
             costs = [self.policy.source_size(example) for example in share.examples]
-            for part in share.micro_batches(costs, self.config.batch_tokens):
+            for part in self.micro_batches(share, costs):
                 self._backpropagate(part, len(batch.examples), figures)
             return figures
 

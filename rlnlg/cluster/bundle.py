@@ -20,7 +20,7 @@ from rlnlg.rewards.constraints import entries_of, reward_of
 from rlnlg.rewards.source_files import is_secret, needed_files, source_of
 from rlnlg.rewards.syntax import read_turns
 from rlnlg.storage import Folder, find_checkpoint, is_address
-from rlnlg.storage.checkpoints import AGENT, MANIFEST, OPTIMISER
+from rlnlg.storage.checkpoints import MANIFEST, is_for_resuming
 from rlnlg.terminal import say
 
 MOST_BYTES = 90 * 2**20
@@ -89,7 +89,7 @@ class Bundle:
         checkpoint = find_checkpoint(str(folder))
         folder = checkpoint.store.local() if checkpoint else folder
         names = checkpoint.manifest["files"] if checkpoint else Folder(folder).children()
-        wanted = [name for name in names if Path(name).suffix in MODEL_SUFFIXES and name not in (OPTIMISER, AGENT)]
+        wanted = [name for name in names if Path(name).suffix in MODEL_SUFFIXES and not is_for_resuming(name)]
         files = [folder / name for name in (*wanted, MANIFEST) if (folder / name).is_file()]
         return self._ship(folder, files, screened=True)
 

@@ -1,10 +1,27 @@
 """What each worker asks a cluster for, and whether the cluster can give it."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from rlnlg.config import Placement
 
 Resources = Mapping[str, float]
+
+
+def usable_resources(nodes: Sequence[Resources], is_private: bool) -> Sequence[Resources]:
+    """The nodes' resources, less GPUs that PyTorch cannot use. Ray counts Apple's, and any under a CPU-only build."""
+    if not any(node.get("GPU") for node in nodes):
+        return nodes
+    import torch
+
+    # The head of a given cluster may have no GPU of its own.
+    can_use = torch.cuda.is_available() if is_private else torch.backends.cuda.is_built()
+    return nodes if can_use else [{**node, "GPU": 0} for node in nodes]
+
+
+def hide_gpus() -> None:
+    """Keeps a worker that was given no GPU off those of others. Ray leaves them all visible to it."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def worker_resources(placement: Placement, nodes: Sequence[Resources], threads: int | None) -> dict[str, float]:

@@ -17,11 +17,13 @@ from rlnlg.redaction import safe_message
 
 Event = tuple[Literal["text", "saving", "lost", "outcome"], Any]
 """Text for standard error; 1 or -1 as a task starts or stops taking stop requests; a lost worker; or an Outcome."""
-PASSED_ON = (UserError, Interrupted, FloatingPointError, OSError)
 
 
 class WorkerError(RuntimeError):
     """A fault in a worker. The message is its traceback."""
+
+
+PASSED_ON = (UserError, KeyboardInterrupt, FloatingPointError, MemoryError, OSError, WorkerError)
 
 
 class PeerLost(RuntimeError):
@@ -38,15 +40,20 @@ class Outcome:
 
     @classmethod
     def of(cls, work: Callable[[], Any], index: int = 0) -> Self:
-        """Runs the work. An error that the user cannot act on becomes a WorkerError with its traceback."""
+        """Runs the work, and catches any error but the loss of another worker."""
         try:
             return cls(work(), None, index)
         except PeerLost:
             raise
-        except (*PASSED_ON, WorkerError) as error:
-            return cls(None, error, index)
-        except Exception:
-            return cls(None, WorkerError(safe_message(traceback.format_exc())), index)
+        except (Interrupted, Exception) as error:
+            return cls.failed(error, index)
+
+    @classmethod
+    def failed(cls, error: BaseException, index: int = 0) -> Self:
+        """An error that the user cannot act on becomes a WorkerError with its traceback."""
+        if not isinstance(error, PASSED_ON):
+            error = WorkerError(safe_message("".join(traceback.format_exception(error))))
+        return cls(None, error, index)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rlnlg.cluster.capacity import shortage, worker_resources
+from rlnlg.cluster.capacity import shortage, usable_resources, worker_resources
 from rlnlg.cluster.mailbox import Mailbox
 from rlnlg.cluster.messages import Event, Payload
 from rlnlg.config import Placement
@@ -54,7 +54,7 @@ class Session:
     def _checked_resources(self) -> dict[str, float]:
         """What each worker asks for, once the cluster is known to have it or the user has chosen to wait."""
         threads = None if self.is_private else int(os.environ.get("OMP_NUM_THREADS") or 1)
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = usable_resources([node["Resources"] for node in ray.nodes() if node["Alive"]], self.is_private)
         each = worker_resources(self.placement, nodes, threads)
         deadline = time.monotonic() + SETTLING_SECONDS
         while lack := shortage(self.placement.workers, each, nodes, ray.available_resources()):

@@ -25,6 +25,8 @@ from rlnlg.redaction import MaskedStream, mask, mask_secrets_in, redact, safe_me
 from rlnlg.storage import Place, is_address, open_store
 from rlnlg.terminal import console, say
 
+SECONDS_TO_INSTALL = 7200
+"""Ray would allow ten minutes, which is less than PyTorch with CUDA can take."""
 SECONDS_TO_SAVE = 600
 """The time that a stopped job has to save, in place of Ray's three seconds."""
 LOOK_AROUND = "import sys; from rlnlg.cluster.job import look_around; look_around(sys.argv[1])"
@@ -80,7 +82,7 @@ def submit_job(
             runtime_env={
                 **runtime,
                 "env_vars": {**values, **job_settings, **SETUP_HOOK},
-                **({"pip": packages} if packages else {}),
+                **({"pip": packages, "config": {"setup_timeout_seconds": SECONDS_TO_INSTALL}} if packages else {}),
             },
         )
     ray_job = f"--address {shlex.quote(redact(address))} {identifier}"

@@ -6,6 +6,7 @@ from typing import Any
 import ray
 from ray import tune
 
+from rlnlg.cluster.capacity import hide_gpus
 from rlnlg.cluster.mailbox import Member
 from rlnlg.cluster.messages import Outcome
 from rlnlg.cluster.train import given_up
@@ -19,6 +20,8 @@ def run_trials(
     """Runs each task as a trial on one worker, and sends its outcome to the mailbox."""
 
     def trial(config: dict[str, int]) -> None:
+        if "GPU" not in each:
+            hide_gpus()
         member = Member(mailbox)
         payload = ray.get(reference)
 

@@ -1,4 +1,4 @@
-"""A command's workers: this process alone, or Ray's, which start when they are first needed."""
+"""A command's workers: this process alone, torchrun's, or Ray's, which start when they are first needed."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from rlnlg.cluster import private
+from rlnlg.cluster import private, torchrun
 from rlnlg.cluster.messages import Outcome, Payload
 from rlnlg.config import Placement
 from rlnlg.errors import Interrupted, UserError
@@ -49,8 +49,9 @@ class Workers:
 
     def call(self, task: Callable[[Group], Result]) -> Result:
         """Runs the task on every worker and gives the leader's result. It starts again if a worker is lost."""
-        is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ  # which starts on the head, where no GPU is reserved
-        if self.placement.workers == 1 and not is_job:
+        if self._takes_torchrun():
+            return torchrun.call(task)
+        if not uses_ray(self.placement):
             return task(ALONE)
         return self._request("call", Payload.of(task, console.is_terminal, console.width), 1)[0]
 
@@ -58,8 +59,15 @@ class Workers:
         """Runs each task on one worker, as a trial of Ray Tune, and gives their results in order."""
         if not tasks:
             return []
+        if self._takes_torchrun():
+            return torchrun.call(lambda group: group.map(lambda share: [task(ALONE) for task in share], tasks))
         task_at = partial(list.__getitem__, tasks)
         return self._request("each", Payload.of(task_at, False, console.width), len(tasks))
+
+    def _takes_torchrun(self) -> bool:
+        if torchrun.is_leading() and self.placement.workers not in (1, torchrun.processes()):
+            raise UserError(f"workers: torchrun has started {torchrun.processes()}; leave --workers out")
+        return torchrun.is_leading()
 
     @cached_property
     def _connection(self) -> Connection:
@@ -127,6 +135,11 @@ class Workers:
             else:
                 outcomes[content.index] = content
         return list(outcomes.values())
+
+
+def uses_ray(placement: Placement) -> bool:
+    """Whether tasks run in other processes than the command's. A job's starts on the head, with no GPU reserved."""
+    return not torchrun.processes() and (placement.workers > 1 or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ)
 
 
 def _given_address() -> str | None:

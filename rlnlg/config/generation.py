@@ -26,6 +26,7 @@ def _reads_a_language_model(config: Any) -> bool:
 
 
 PROMPTED = Needs(is_pretrained_generator, "only a pretrained generator reads a prompt")
+NARROWED = Needs(is_pretrained_generator, "only a pretrained generator decodes in bf16")
 TOKENS = Needs(
     lambda config: config.task != "extract",
     "an extractor reads every sentence and decodes no tokens; limit it with --sentences or --words",
@@ -91,6 +92,10 @@ class Decoding(Keys):
     """a beam's log-probability is divided by its length to this power"""
     block_trigrams: Annotated[bool, Scope.DECODING, SEARCH, Off(False)] = False
     """never repeat a token trigram, outside training; in an extract, never a word trigram of another sentence"""
+    eval_precision: Annotated[Literal["fp32", "bf16"], DECODING_OF_MODEL | Scope.RESUMABLE, NARROWED, Off("fp32")] = (
+        "fp32"
+    )
+    """precision of decoding outside training; bf16 is faster where the hardware has it, and may differ at near ties"""
     lexical_weight: Annotated[Share, Scope.NEEDS_MODEL, SEARCH, LEXICAL, Off(0)] = 0.1
     """share of DRESS-LS's lexical model in the next-token probabilities, outside training"""
 

@@ -24,6 +24,7 @@ DATA = Scope.SPLIT | Scope.PATH
 FREE_PER_STAGE = Scope.PER_STAGE | Scope.RESUMABLE
 
 FAST_PATH = Needs(is_pretrained_generator, "only a pretrained generator has a fast path")
+LARGE_MODEL = Needs(is_pretrained_generator, "it is for a pretrained generator")
 FAST = Needs(lambda config: config.fast, "it needs --fast on")
 NO_BF16_CNN = Needs(
     lambda config: (config.model, config.precision) != ("refresh", "bf16"), "the refresh model trains in fp32"
@@ -101,6 +102,10 @@ class StartingModel(Keys):
     """use the fast path where the model has one"""
     compile: Annotated[bool, Scope.RESUMABLE, FAST_PATH, FAST, ROLLOUTS, Off(False)] = False
     """sample with a decode step built by torch.compile"""
+    shard: Annotated[bool, Scope.RESUMABLE, LARGE_MODEL, Off(False)] = False
+    """divide the trained weights, their gradients and the optimiser's state between the workers"""
+    activation_checkpointing: Annotated[bool, FREE_PER_STAGE, LARGE_MODEL, Off(False)] = False
+    """run each layer again in the backward pass, in place of keeping its activations"""
     dropout: Annotated[bool, MLE, Off(False)] = True
     """use the model's own dropout in MLE; RL never uses any"""
 
@@ -179,8 +184,10 @@ class Optimisation(Keys):
     """save and stop after this long, if the steps have not run out"""
     batch_size: Annotated[PositiveCount, Scope.PER_STAGE] = 32
     """sources in a batch"""
-    batch_tokens: Annotated[PositiveCount, FREE_PER_STAGE] = 6144
-    """source and output tokens in a micro-batch, which bounds memory"""
+    batch_tokens: Annotated[Count, FREE_PER_STAGE] = 6144
+    """source and output tokens in a micro-batch, which bounds memory; 0, the default with a GPU, fits its memory"""
+    sized_for: Annotated[Literal["auto", "cpu", "gpu"], Scope.RESUMABLE, LARGE_MODEL] = "auto"
+    """the device that the default batch size and steps suit; auto is a GPU if there is one"""
     order: Annotated[Literal["length", "random", "file"], Scope.PER_STAGE] = "length"
     """batch sources of similar length, at random, or in file order"""
     lr: Annotated[Weight, Scope.COMMON | Scope.PER_STAGE] = 3e-4
@@ -289,6 +296,8 @@ class Config(
             raise ValueError("scheduled_sampling: only a model built from parts has it")
         if self.reads_records and self.task != "data-to-text":
             raise ValueError("task: this model reads records, so it needs --task data-to-text")
+        if not (self.batch_tokens or is_pretrained_generator(self)):
+            raise ValueError("batch_tokens: only a pretrained generator can be fitted to the memory; give a number")
         if self.mention and self.task != "refer":
             raise ValueError("mention: it needs --task refer")
         unsuited = {"task": self.task == "extract", "lora": self.lora, "precision": self.precision == "bf16"}

@@ -14,10 +14,10 @@ from rlnlg.data.example import Example
 from rlnlg.models.location import ADAPTER_CONFIG, ModelLocation
 from rlnlg.models.structured import plans
 from rlnlg.storage.cache import cached, digest_files
-from rlnlg.storage.checkpoints import AGENT, MANIFEST, OPTIMISER, SOURCES
+from rlnlg.storage.checkpoints import AGENT, MANIFEST, OPTIMISERS, SOURCES
 
 READ_COLUMNS = (facts.COLUMN, plans.COLUMN, PROMPT_MESSAGES)
-NOT_THE_MODEL = (MANIFEST, SOURCES, OPTIMISER, AGENT, "*.jsonl")
+NOT_THE_MODEL = (MANIFEST, SOURCES, OPTIMISERS, AGENT, "*.jsonl")
 LIBRARIES = ("torch", "transformers", "tokenizers", "sentencepiece", "peft")
 
 

@@ -1,5 +1,6 @@
 """Beam search, with the scoring and stopping rule of transformers' `generate`, so that the two agree."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import torch
 
 from rlnlg.config import Generation
 from rlnlg.models.decoding import OutputFormat, ban_repeated_trigrams, greedy
+from rlnlg.models.drafting import CheckingDecoder, greedy_with_drafts
 from rlnlg.models.network import Decodable
 from rlnlg.models.policy import Actions
 
@@ -33,11 +35,25 @@ class _Finished:
         return len(self.outputs) < self.beams or score > self.outputs[-1][0]
 
 
-def likeliest(encoding: Decodable, output_format: OutputFormat, device: torch.device, settings: Generation) -> Actions:
-    """Searches for each source's likeliest output: by beam search, or greedily if there is one beam."""
+@torch.no_grad()
+def likeliest(
+    encoding: Decodable,
+    output_format: OutputFormat,
+    device: torch.device,
+    settings: Generation,
+    source_ids: Sequence[Sequence[int]] = (),
+) -> Actions:
+    """Searches for each source's likeliest output: by beam search, or greedily if there is one beam.
+
+    Greedy search drafts from the sources' ids, if they are given and the decoder can check a draft.
+    """
     if settings.beams > 1:
         return beam_search(encoding, output_format, device, settings)
-    return greedy(encoding, output_format, device, settings.min_output_tokens, settings.block_trigrams)
+    decoder = encoding.decoder(1, output_format.positions)
+    bans = settings.min_output_tokens, settings.block_trigrams
+    if source_ids and isinstance(decoder, CheckingDecoder):
+        return greedy_with_drafts(decoder, source_ids, output_format, *bans)
+    return greedy(decoder, encoding.sources, output_format, device, *bans)
 
 
 @torch.no_grad()
@@ -50,21 +66,21 @@ def beam_search(
     decoder = encoding.decoder(beams, output_format.positions)
     finished = [_Finished(beams) for _ in range(encoding.sources)]
     running = list(finished)
-    history = torch.tensor(output_format.bos, device=device).repeat(len(running) * beams, 1)
+    history = torch.tensor(output_format.bos).repeat(len(running) * beams, 1)  # on the CPU
     # A source's beams are all alike at first, so only one of them counts.
     totals = torch.tensor([0.0] + [-torch.inf] * (beams - 1), device=device).repeat(len(running))
     for position in range(bos_length - 1):
-        decoder.step(history[:, position])
+        decoder.step(history[:, position].to(device))
 
     for position in range(bos_length, output_format.positions):
-        log_probs = decoder.step(history[:, -1]).float().log_softmax(-1)  # (running * beams, vocabulary)
+        log_probs = decoder.step(history[:, -1].to(device)).float().log_softmax(-1)  # (running * beams, vocabulary)
         if position < bos_length + settings.min_output_tokens:
             output_format.ban_eos(log_probs)
         if settings.block_trigrams:
-            ban_repeated_trigrams(log_probs, history)
+            ban_repeated_trigrams(log_probs, history.to(device))
         # Each end token ends at most `beams` candidates, so this many always leave enough to go on with.
         candidates = (1 + len(output_format.eos_ids)) * beams
-        best = (log_probs + totals[:, None]).view(len(running), -1).topk(candidates)
+        best = log_probs.add_(totals[:, None]).view(len(running), -1).topk(candidates)
         best_totals = best.values.tolist()
         best_choices = best.indices.tolist()
         divisor = position**settings.length_penalty
@@ -86,12 +102,9 @@ def beam_search(
         if not survivors:
             break
         running = still_running
-        parents, tokens, totals = (torch.tensor(column, device=device) for column in zip(*survivors, strict=True))
-        decoder.keep(parents)
+        parents, tokens, totals = map(torch.tensor, zip(*survivors, strict=True))
+        totals = totals.to(device)
+        decoder.keep(parents.to(device))
         history = torch.cat([history[parents], tokens[:, None]], dim=1)
 
-    ids = torch.full((len(finished), 1, output_format.positions), output_format.pad)
-    for row, results in zip(ids, finished, strict=True):
-        _, winner = results.outputs[0]
-        row[0, : len(winner)] = torch.tensor(winner)
-    return output_format.actions(ids, torch.full((len(finished), 1), bos_length))
+    return output_format.searched_actions([results.outputs[0][1] for results in finished])

@@ -63,6 +63,11 @@ class OutputFormat:
         ids = ids.masked_fill(positions >= lengths[..., None], self.pad)
         return Actions(ids, forced, lengths, cut_off=~is_eos.any(-1))
 
+    def searched_actions(self, outputs: Sequence[Sequence[int]]) -> Actions:
+        """Turns one finished output for each source, with its `bos` tokens, into actions."""
+        ids = torch.tensor([[*output, *[self.pad] * (self.positions - len(output))] for output in outputs])
+        return self.actions(ids[:, None], torch.full((len(outputs), 1), len(self.bos)))
+
     def reference_actions(self, bodies: Sequence[Sequence[int]]) -> Actions:
         """Turns the token ids of references into actions, by putting the start and end tokens around them.
 
@@ -162,10 +167,15 @@ class _MaskedDecoder:
 
 @torch.no_grad()
 def greedy(
-    encoding: Decodable, output_format: OutputFormat, device: torch.device, min_tokens: int, block_trigrams: bool
+    decoder: Decoder,
+    sources: int,
+    output_format: OutputFormat,
+    device: torch.device,
+    min_tokens: int,
+    block_trigrams: bool,
 ) -> Actions:
     """Decodes one output for each source by taking the likeliest token at every step."""
-    ids, forced = _initial_ids(output_format, encoding.sources, 1)
+    ids, forced = _initial_ids(output_format, sources, 1)
     ids = ids.to(device)
 
     def choose(logits: Tensor, rows: Tensor, position: int) -> Tensor:
@@ -173,7 +183,7 @@ def greedy(
             ban_repeated_trigrams(logits, ids[rows, :position])
         return logits.max(-1).indices
 
-    written = _unroll(encoding.decoder(1, output_format.positions), output_format, ids, min_tokens, choose)
+    written = _unroll(decoder, output_format, ids, min_tokens, choose)
     return output_format.actions(written[:, None], forced)
 
 

@@ -27,14 +27,14 @@ from rlnlg.models.extractive.ranker import Ranker, RankerShape
 from rlnlg.models.extractive.selector import usual_extract
 from rlnlg.models.generation import decode
 from rlnlg.models.location import ModelKind, ModelLocation, find_referrer
-from rlnlg.models.lora import Lora
+from rlnlg.models.lora import Lora, linear_matrices
 from rlnlg.models.parts.model import Seq2Seq
 from rlnlg.models.parts.policy import LossSchedule, PartsPolicy
 from rlnlg.models.parts.sources import record_in
 from rlnlg.models.parts.vocabulary import Vocabulary
 from rlnlg.models.parts.word_vectors import start_from_vectors
 from rlnlg.models.policy import Policy
-from rlnlg.models.pretrained import PretrainedPolicy
+from rlnlg.models.pretrained import PretrainedPolicy, decoding_dtype
 from rlnlg.models.structured.linearise import linearised_example
 from rlnlg.models.structured.planner import Planner
 from rlnlg.models.structured.policy import wrap_for_task
@@ -120,17 +120,25 @@ def _create_pretrained(
         characters = _characters_to_add(tokenizer, config, splits)
         record = {"checksum": checksum, "characters": characters, "sets_languages": sets_languages}
     new_tokens = add_characters(model, tokenizer, record["characters"])
-    model.to(default_device(), torch.float64 if config.precision == "fp64" else None)
+    model.to(torch.float64 if config.precision == "fp64" else torch.float32)
     lora = Lora(model, config.lora, new_tokens, config.seed) if config.lora else None
-    policy = PretrainedPolicy(
-        model, tokenizer, settings, dtype=DTYPES[config.precision], lora=lora, fast=config.fast, compiled=config.compile
-    )
-    return policy, record
+    if lora and config.precision == "bf16":
+        lora.narrow()
+    for module in filter(None, (model, lora)):
+        module.to(default_device())
+    speed = {"fast": config.fast, "compiled": config.compile, "checkpointed": config.activation_checkpointing}
+    return PretrainedPolicy(model, tokenizer, settings, dtype=DTYPES[config.precision], lora=lora, **speed), record
 
 
 def _load_pretrained(location: ModelLocation, settings: Generation, uses_cache: bool) -> Policy:
     model, tokenizer = _model_and_tokenizer(location, settings, sets_languages=not location.has_languages(settings))
-    return PretrainedPolicy(model.to(default_device()), tokenizer, settings)
+    dtype = decoding_dtype(settings, model.dtype)
+    if dtype == torch.bfloat16:
+        for matrix in linear_matrices(model):
+            matrix.data = matrix.data.to(dtype)
+    elif settings.eval_precision == "bf16":
+        say("this machine has no fast bf16, so decoding is in fp32")
+    return PretrainedPolicy(model.to(default_device()), tokenizer, settings, dtype=dtype)
 
 
 def _model_and_tokenizer(location: ModelLocation, settings: Generation, sets_languages: bool) -> tuple[Any, Any]:

@@ -1,17 +1,38 @@
 """The general path: any encoder-decoder, through transformers' own forward pass."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
+from transformers import GradientCheckpointingLayer
 
+from rlnlg.errors import UserError
 from rlnlg.models.decoding import OutputFormat
 from rlnlg.models.network import Encoding, Overrides
 from rlnlg.models.policy import Actions, Scores
 from rlnlg.models.token_mask import exclude
+
+
+def checkpoint_layers(model: Any) -> None:
+    """Makes each layer keep only its input, and run again in the backward pass.
+
+    transformers' own switch acts only in training mode, which RL leaves off to avoid dropout.
+    """
+
+    def forward(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        run = partial(original, **options)
+        return checkpoint(run, *arguments, use_reentrant=False) if torch.is_grad_enabled() else run(*arguments)
+
+    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    if not layers:
+        raise UserError(f"activation_checkpointing: transformers marks no layers in a {model.config.model_type} model")
+    for layer in layers:
+        layer.forward = partial(forward, layer.forward)
 
 
 class GeneralNetwork(nn.Module):

@@ -12,7 +12,7 @@ from rlnlg.config import TASKS, Generation, Layer, parts
 from rlnlg.errors import UserError
 from rlnlg.runtime.prompts import check_prompt
 from rlnlg.storage import Checkpoint, find_checkpoint, is_address, open_store
-from rlnlg.storage.checkpoints import AGENT, OPTIMISER
+from rlnlg.storage.checkpoints import is_for_resuming
 
 ModelKind = Literal["pretrained", "parts", "extractor"]
 """A transformers model, an encoder-decoder built from parts, or a ranker of sentences."""
@@ -60,7 +60,7 @@ class ModelLocation:
         """A hub name or a folder on this machine to load the model from. A model in a bucket is fetched first."""
         if not is_address(self.place):
             return self.place
-        return str(open_store(self.place).local(lambda name: name not in (OPTIMISER, AGENT)))
+        return str(open_store(self.place).local(lambda name: not is_for_resuming(name)))
 
     @property
     def kind(self) -> ModelKind:

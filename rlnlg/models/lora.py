@@ -59,6 +59,13 @@ def is_transposed(module: Any) -> bool:
     return isinstance(getattr(module, "base_layer", module), Conv1D)
 
 
+def linear_matrices(model: Any) -> list[Tensor]:
+    """The weights that only matrix products read, so that bf16 training can hold them in bf16."""
+    tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
+    layers = [module for module in model.modules() if isinstance(module, nn.Linear | Conv1D)]
+    return [layer.weight for layer in layers if layer.weight not in tables]
+
+
 def low_rank_of(module: Any) -> LowRank | None:
     """The parameters that peft gave a linear layer, or None if the layer is not adapted."""
     if not hasattr(module, "lora_A"):
@@ -82,6 +89,7 @@ class Lora(nn.Module):
         model.requires_grad_(False)
         layers = _inject_adapters(model, rank)
         self.matrices = [layer.weight for layer in layers]
+        self.originals: list[Tensor] = list(self.matrices)
         self.transposed = list(map(is_transposed, layers))
         self.down = nn.ParameterList(layer.lora_A[ADAPTER_NAME].weight for layer in layers)
         self.up = nn.ParameterList(layer.lora_B[ADAPTER_NAME].weight for layer in layers)
@@ -95,23 +103,33 @@ class Lora(nn.Module):
         for table, rows in zip(self.tables, self.rows, strict=True):
             _attach_rows(model, table, self.new_tokens, rows)
 
+    def narrow(self) -> None:
+        """Holds the frozen matrices in bf16. Their exact values stay behind on the CPU, for merging."""
+        self.originals = [matrix.data for matrix in self.matrices]
+        for matrix in self.matrices:
+            matrix.data = matrix.data.bfloat16()
+
     def disabled(self) -> dict[Tensor, Tensor]:
         """Overrides that switch the adapter off."""
         return {weight: torch.zeros_like(weight) for weight in (*self.up, *self.rows)}
 
     @torch.no_grad()
-    def merged(self, values: Mapping[Tensor, Tensor] | None = None) -> dict[Tensor, Tensor]:
+    def merged(
+        self, values: Mapping[Tensor, Tensor] | None = None, device: torch.device | None = None
+    ) -> dict[Tensor, Tensor]:
         """Overrides that move the adapter, or these values of it, into copies of the frozen matrices.
 
         peft's own merging works in place, and undoing it leaves rounding errors that would break exact resuming.
         """
         overrides = self.disabled()
-        values = values or {weight: weight for weight in self.parameters()}
-        for matrix, up, down, transposed in zip(self.matrices, self.up, self.down, self.transposed, strict=True):
+        device = device or self.new_tokens.device
+        values = {weight: (values or {}).get(weight, weight).to(device) for weight in self.parameters()}
+        layers = zip(self.matrices, self.originals, self.up, self.down, self.transposed, strict=True)
+        for matrix, original, up, down, transposed in layers:
             factors = (values[down].T, values[up].T) if transposed else (values[up], values[down])
-            overrides[matrix] = torch.addmm(matrix, *factors, alpha=SCALE)
+            overrides[matrix] = torch.addmm(original.to(device), *factors, alpha=SCALE)
         for table, rows in zip(self.tables, self.rows, strict=True):
-            overrides[table] = table.index_add(0, self.new_tokens, values[rows])
+            overrides[table] = table.to(device).index_add(0, self.new_tokens.to(device), values[rows])
         return overrides
 
     def base_state(self, model: Any) -> dict[str, Tensor]:

@@ -204,3 +204,8 @@ class PolicyWrapper:
 
     def restore(self, folder: Path) -> None:
         self.inner.restore(folder)
+
+
+def unwrapped(policy: Policy) -> Policy:
+    """The policy inside any wrappers."""
+    return unwrapped(policy.inner) if isinstance(policy, PolicyWrapper) else policy

@@ -17,12 +17,13 @@ from rlnlg.data.example import Example
 from rlnlg.models import decoding
 from rlnlg.models.beam import likeliest
 from rlnlg.models.fast import FAMILIES, CausalNetwork, FastNetwork, has_fast_path
-from rlnlg.models.general import GeneralNetwork
+from rlnlg.models.general import GeneralNetwork, checkpoint_layers
 from rlnlg.models.general_causal import GeneralCausalNetwork
 from rlnlg.models.lora import Lora
 from rlnlg.models.network import Encoding, Network, Overrides
 from rlnlg.models.policy import Actions, Sampling, Scores
 from rlnlg.models.tokenisation import CausalTokenisation, Tokenisation
+from rlnlg.runtime import hardware
 from rlnlg.runtime.loading import load_model, quietly
 
 ADAPTER_FILE = "lora.safetensors"
@@ -32,7 +33,8 @@ T5_FAMILY = ("t5", "mt5", "umt5", "longt5")
 class PretrainedPolicy:
     """A transformers model as a `Policy`, on the fast path if its family has one.
 
-    `dtype` is the precision of training's matrix products. `generate` and `save` use the model's own.
+    `dtype` is the precision of training's matrix products. `save` uses the model's own, and so does `generate` unless
+    the settings ask for bf16. If `checkpointed`, each layer runs again in the backward pass.
     """
 
     def __init__(
@@ -45,19 +47,24 @@ class PretrainedPolicy:
         lora: Lora | None = None,
         fast: bool = True,
         compiled: bool = False,
+        checkpointed: bool = False,
     ) -> None:
         self.model = model
         self.settings = settings
         self.lora = lora
         self.dtype = dtype or model.dtype
+        self.decoding_dtype = decoding_dtype(settings, model.dtype)
         self.compiled = compiled
+        self.checkpointed = checkpointed
         self.is_causal = not model.config.is_encoder_decoder
         self.fast = fast and (model.config.model_type in FAMILIES or has_fast_path(model.config))
         self.tokens = (CausalTokenisation if self.is_causal else Tokenisation)(model, tokenizer, settings)
         self.device: torch.device = model.device
         self.max_actions = settings.max_output_tokens
         self.state_width: int = model.get_output_embeddings().weight.shape[1]
-        self.export_overrides: Overrides = lora.merged if lora else dict  # for `generate` and `save`, which must agree
+        self.overrides: Mapping[Tensor, Tensor] = {}
+        if checkpointed and not self.fast:
+            checkpoint_layers(model)
         self.network = self._network(dict, self.dtype)
 
     def _network(
@@ -65,9 +72,10 @@ class PretrainedPolicy:
     ) -> Network:
         output_format = self.tokens.output_format
         if self.fast and self.is_causal:
-            return CausalNetwork(self.model, overrides, output_format, dtype, frozen)
+            return CausalNetwork(self.model, overrides, output_format, dtype, frozen, self.checkpointed)
         if self.fast:
-            return FastNetwork(self.model, overrides, output_format, dtype, frozen, compiled and self.compiled)
+            compiled = compiled and self.compiled
+            return FastNetwork(self.model, overrides, output_format, dtype, frozen, compiled, self.checkpointed)
         return (GeneralCausalNetwork if self.is_causal else GeneralNetwork)(self.model, overrides, output_format, dtype)
 
     def trainable(self) -> dict[str, nn.Parameter]:
@@ -97,10 +105,19 @@ class PretrainedPolicy:
 
     @torch.no_grad()
     def generate(self, examples: Sequence[Example]) -> list[Completion]:
-        # In bf16 a near tie would fall differently from one batch to the next, and from the exported model.
-        network = self._network(self.export_overrides, self.model.dtype, compiled=False)
-        encoding = network.encode(list(map(self._prompt, examples)), dropout=False)
-        return self.tokens.texts(likeliest(encoding, self.tokens.output_format, self.device, self.settings))
+        # Only with LoRA merged in, and not in bf16, does a near tie fall as it does in the exported model.
+        is_exact = self.decoding_dtype != torch.bfloat16
+        overrides = self._merged(self.device) if is_exact else self.overrides
+        network = self._network(lambda: overrides, self.decoding_dtype, compiled=False)
+        prompts = list(map(self._prompt, examples))
+        encoding = network.encode(prompts, dropout=False)
+        return self.tokens.texts(likeliest(encoding, self.tokens.output_format, self.device, self.settings, prompts))
+
+    def _merged(self, device: torch.device) -> Mapping[Tensor, Tensor]:
+        """Overrides that give the plain model which a checkpoint holds."""
+        if self.lora is None or self.lora.matrices[0] in self.overrides:
+            return self.overrides
+        return self.lora.merged(self.overrides, device)
 
     def score(
         self, encoding: Encoding, actions: Actions, sampling: Sampling, *, entropy: bool = False, states: bool = False
@@ -129,8 +146,8 @@ class PretrainedPolicy:
         else:
             start = {weight: weight.clone() for weight in self.model.parameters()}
         reference = copy.copy(self)
-        reference.export_overrides = lambda: start
-        reference.network = self._network(reference.export_overrides, self.dtype, frozen=True)
+        reference.overrides = start
+        reference.network = self._network(lambda: start, self.dtype, frozen=True)
         return reference
 
     @torch.no_grad()
@@ -140,7 +157,7 @@ class PretrainedPolicy:
         _declare_untied_head(self.model)
         # Marian would leave out its position tables, and compute new ones on loading.
         self.model._keys_to_ignore_on_save = None
-        overrides = self.export_overrides()
+        overrides = self._merged(torch.device("cpu"))
         weights = self.lora.base_state(self.model) if self.lora else self.model.state_dict(keep_vars=True)
         state = {name: overrides.get(weight, weight).detach() for name, weight in weights.items()}
         with quietly():
@@ -154,6 +171,11 @@ class PretrainedPolicy:
             self.lora.load_state_dict(load_file(folder / ADAPTER_FILE))
         else:
             self.model.load_state_dict(load_model(str(folder), self.model.dtype).state_dict())
+
+
+def decoding_dtype(settings: Generation, exact: torch.dtype) -> torch.dtype:
+    """The precision of decoding outside training: bf16 only where it is both asked for and faster."""
+    return torch.bfloat16 if settings.eval_precision == "bf16" == hardware.fastest_precision() else exact
 
 
 def _generation_config(settings: Generation, output_format: decoding.OutputFormat, is_causal: bool) -> GenerationConfig:

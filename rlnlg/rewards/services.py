@@ -9,6 +9,7 @@ from typing import Any
 from rlnlg.config import Generation
 from rlnlg.rewards.reward import RewardError
 from rlnlg.rewards.user_code import explain, users_prints
+from rlnlg.runtime.devices import current_gpu, use_gpu
 
 FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
 """Seconds before a retry. The wait doubles each time."""
@@ -32,7 +33,7 @@ def call_all(calls: Sequence[Call], failures: Sequence[str], settings: Generatio
 
     The first call that runs out of retries cancels the others, and raises with its message from `failures`.
     """
-    running = asyncio.run_coroutine_threadsafe(_gather(calls, failures, settings), _loop())
+    running = asyncio.run_coroutine_threadsafe(_gather(calls, failures, settings, current_gpu()), _loop())
     try:
         with users_prints():
             return running.result()
@@ -42,7 +43,8 @@ def call_all(calls: Sequence[Call], failures: Sequence[str], settings: Generatio
         running.cancel()
 
 
-async def _gather(calls: Sequence[Call], failures: Sequence[str], settings: Generation) -> list[Any]:
+async def _gather(calls: Sequence[Call], failures: Sequence[str], settings: Generation, gpu: int | None) -> list[Any]:
+    use_gpu(gpu)
     slots = asyncio.Semaphore(settings.reward_concurrency)
 
     async def attempt(call: Call, failure: str) -> Any:

@@ -1,7 +1,7 @@
 """The processes that share one piece of work. Each makes the same calls of its group, in the same order."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar, cast
 
 from rlnlg.runtime.signals import stop_requests
@@ -18,6 +18,9 @@ class Group:
 
     rank = 0
     size = 1
+    is_distributed = False
+    is_sharded = False
+    """Whether the members have room for only one whole model at a time."""
 
     @property
     def is_leader(self) -> bool:
@@ -29,6 +32,18 @@ class Group:
         If the work raises in any member, it raises in all. It must not use the group.
         """
         return [work()]
+
+    def backward(self, loss: Any) -> None:
+        """Adds the gradient of one micro-batch. It is the one call that the work inside `gather` may make."""
+        loss.backward()
+
+    def using(self, policy: Any) -> AbstractContextManager[None]:
+        """Lets the reference policy run. Under sharding the trained one cannot, meanwhile."""
+        return nullcontext()
+
+    def exchanging(self) -> AbstractContextManager[None]:
+        """Takes a failed exchange of tensors to mean that another worker has gone."""
+        return nullcontext()
 
     def sum_gradients(self, weights: Mapping[str, Any]) -> None:
         """Leaves each member with the sum of all members' gradients."""
@@ -59,3 +74,17 @@ class Group:
 
 
 ALONE = Group()
+
+
+def in_buckets(tensors: Mapping[str, Any], most_bytes: int, by_dtype: bool = True) -> list[list[str]]:
+    """The tensors' names, in order, in groups that can be sent or saved together. A larger tensor is alone."""
+    buckets: list[list[str]] = []
+    filled, dtype = 0, None
+    for name, tensor in tensors.items():
+        size = tensor.numel() * tensor.element_size()
+        if not buckets or filled + size > most_bytes or (by_dtype and tensor.dtype != dtype):
+            buckets.append([])
+            filled, dtype = 0, tensor.dtype
+        buckets[-1].append(name)
+        filled += size
+    return buckets

@@ -5,6 +5,8 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
+from rlnlg.runtime.devices import KEEPS_TO_CPU
+
 Network = TypeVar("Network", bound=torch.nn.Module)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp64": torch.float64}
@@ -14,7 +16,20 @@ def default_device() -> torch.device:
     """The device for a model. Every model is placed through here, so this also rules out cuDNN's attention."""
     # That kernel builds a plan for each new shape, a rollout has a hundred shapes, and it has given NaN gradients.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if KEEPS_TO_CPU.get() or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
+
+
+def free_gpu_bytes() -> int:
+    """What this process could still allocate on its GPU."""
+    free, total = torch.cuda.mem_get_info()
+    allowed = int(total * torch.cuda.get_per_process_memory_fraction())
+    return min(free + torch.cuda.memory_reserved(), allowed) - torch.cuda.memory_allocated()
 
 
 def copy_network(network: Network, shared: dict[int, Any]) -> Network:

@@ -11,7 +11,7 @@ from rlnlg.runtime.matmul import with_fast_matmul
 
 Encoded = Mapping[str, Sequence[list[int]]]
 
-TOKENS_A_BATCH = 2048
+TOKENS_A_BATCH = {"cpu": 2048, "cuda": 16384}
 MOST_PADDING = 0.25
 SPARE_TOKENS = 8
 """Room for special tokens, and for a piece that tokenises differently out of its context."""
@@ -63,7 +63,7 @@ class BatchedModel:
         while len(results) < len(lengths):
             start = len(results)
             width = lengths[longest_first[start]]
-            rows = longest_first[start : start + max(TOKENS_A_BATCH // width, 1)]
+            rows = longest_first[start : start + max(TOKENS_A_BATCH[self.model.device.type] // width, 1)]
             rows = [row for row in rows if lengths[row] >= (1 - MOST_PADDING) * width]
             batch = {}
             for key, values in encoded.items():

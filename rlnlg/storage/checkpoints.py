@@ -32,9 +32,15 @@ SWEEP = "sweep.json"
 SOURCES = "sources.json"
 """A digest of each source that this stage or an earlier one trained on."""
 OPTIMISER, AGENT = "optimiser.safetensors", "agent.safetensors"
-"""Only resuming reads these."""
+OPTIMISERS = "optimiser*.safetensors"
+"""A sharded run may write several."""
 NAMING_REWARDS = ("history", "validation")
 """The parts of a manifest that name rewards and metrics, and so are redacted."""
+
+
+def is_for_resuming(name: str) -> bool:
+    """Whether only resuming reads this file of a checkpoint."""
+    return name == AGENT or Path(name).match(OPTIMISERS)
 
 
 @dataclass(frozen=True)
@@ -166,7 +172,7 @@ def keep_finished(run: Store) -> None:
         return
     sizes = checkpoint.store.sizes()
     files = {name: sizes[name] for name in checkpoint.manifest["files"] if name in sizes}
-    files = {name: size for name, size in files.items() if name not in (OPTIMISER, AGENT, METRICS)}
+    files = {name: size for name, size in files.items() if not is_for_resuming(name) and name != METRICS}
     (run / FINISHED).write_rows(METRICS, checkpoint.log())
     _replace(run / FINISHED, checkpoint, checkpoint.manifest | {"history": checkpoint.history, "files": files})
 

@@ -23,6 +23,10 @@ PASSES = {"mle": 8, "rl": 0.5}
 """The most passes of a stage over the sources."""
 WORDS = {"mle": 2_000_000, "rl": 600_000}
 """The most words that a stage reads and writes."""
+GPU_PASSES = {"mle": 8, "rl": 4}
+GPU_WORDS_FACTOR = 16
+GPU_BATCH_FACTOR = {"mle": 2, "rl": 4}
+"""A GPU takes about as long over a batch this many times larger."""
 LEAST_STEPS = 100
 VALIDATIONS = 8
 STEP_MULTIPLE = 25
@@ -34,7 +38,10 @@ LORA_RATE_FACTOR = 10
 
 def with_data_defaults(experiment: Experiment, context: Context) -> Experiment:
     """The experiment with a default for each of these keys that the user did not give."""
-    defaults = _budget(experiment) if is_pretrained_generator(experiment.config) else {}
+    defaults = {}
+    if is_pretrained_generator(experiment.config):
+        experiment = _with_device(experiment)
+        defaults = _budget(experiment)
     if is_pretrained_generator(experiment.config) and (width := experiment.model.decoder_only_width):
         rate = RATE_TIMES_WIDTH[experiment.stage] / width * (LORA_RATE_FACTOR if experiment.config.lora else 1)
         defaults["lr"] = float(f"{rate:.2g}")
@@ -48,14 +55,29 @@ def with_data_defaults(experiment: Experiment, context: Context) -> Experiment:
     return experiment
 
 
+def _with_device(experiment: Experiment) -> Experiment:
+    if experiment.config.sized_for != "auto":
+        return experiment
+    import torch
+
+    has_gpu = experiment.config.wait_for == "gpus" or torch.cuda.is_available()
+    return experiment.with_settings(sized_for="gpu" if has_gpu else "cpu")
+
+
 def _budget(experiment: Experiment) -> dict[str, Any]:
     """A stage's steps and its schedule. None depends on the steps that a user gives, so those can be raised later."""
     config, stage, train = experiment.config, experiment.stage, experiment.splits.train
+    passes, words = PASSES[stage], WORDS[stage]
+    sizes: dict[str, Any] = {}
+    if config.sized_for == "gpu":
+        passes, words = GPU_PASSES[stage], words * GPU_WORDS_FACTOR
+        batch_size = config.batch_size * (1 if "batch_size" in experiment.given_keys else GPU_BATCH_FACTOR[stage])
+        sizes = {"batch_size": batch_size, "batch_tokens": 0}
     outputs = config.samples if stage == "rl" else 1
     words_a_row = fmean(_words(row, outputs, config) for row in evenly_spaced(train, MEASURED_ROWS))
-    rows = min(PASSES[stage] * len(train), WORDS[stage] / max(words_a_row, 1))
-    steps = max(_rounded(rows / config.batch_size), LEAST_STEPS)
-    return {"steps": steps, "decay_steps": steps, "eval_every": _rounded(steps / VALIDATIONS)}
+    rows = min(passes * len(train), words / max(words_a_row, 1))
+    steps = max(_rounded(rows / sizes.get("batch_size", config.batch_size)), LEAST_STEPS)
+    return {**sizes, "steps": steps, "decay_steps": steps, "eval_every": _rounded(steps / VALIDATIONS)}
 
 
 def _words(row: Example, outputs: int, config: Config) -> float:

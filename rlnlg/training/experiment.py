@@ -8,6 +8,7 @@ from typing import Any
 from rlnlg.agents.algorithms import Algorithm
 from rlnlg.agents.loading import LoadedAlgorithm
 from rlnlg.config import Config, Layer, Scope, Stage
+from rlnlg.config.defaults import BUDGET_KEYS
 from rlnlg.config.migration import CHANGED_DEFAULTS, EARLIER_VALUES, upgraded
 from rlnlg.config.usage import KeyUsage
 from rlnlg.data.splits import Splits, fingerprint
@@ -78,12 +79,15 @@ class Experiment:
     def resuming(self, manifest: Layer) -> "Experiment":
         """The experiment as it goes on from a checkpoint.
 
-        `auto` precision is decided once, so that a run can go on elsewhere. A run that an earlier version began
-        keeps that version's defaults, except for the keys that the user gives.
+        `auto` precision and sizes are decided once, so that a run can go on elsewhere. A run that an earlier version
+        began keeps that version's defaults, except for the keys that the user gives.
         """
         stored = upgraded(manifest["config"])
         predates = {*manifest.get("predates", ()), *(EARLIER_VALUES.keys() - manifest["config"].keys())}
         kept = {*predates, *(CHANGED_DEFAULTS if predates else ())} - self.given_keys
+        stored.setdefault("sized_for", "cpu")
+        if self.config.sized_for not in ("auto", stored["sized_for"]) and "sized_for" not in self.given_keys:
+            kept |= {"sized_for", "batch_size", *BUDGET_KEYS} - self.given_keys
         if self.config.precision == "auto":
             kept.add("precision")
         return replace(

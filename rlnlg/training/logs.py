@@ -15,6 +15,8 @@ from rlnlg.storage.checkpoints import METRICS
 
 SAMPLES, REASONS, BOARD = "samples.jsonl", "reasons.jsonl", "tensorboard"
 SECONDS_BETWEEN_WRITES = 10
+WRITING_SHARE = 0.005
+"""Of the time. A store cannot append, so a long log is written less often."""
 
 
 class Log:
@@ -27,7 +29,7 @@ class Log:
             self.rows[REASONS] = resumed.store.read_rows(REASONS)
         self.board_folder = (store / BOARD).scratch()
         self.board = SummaryWriter(self.board_folder, purge_step=resumed.step + 1 if resumed else 0)
-        self.written_at = 0.0
+        self.next_write = 0.0
         self.spent = {key: sum(row.get(key, 0) for row in self.rows[METRICS]) for key in ("seconds", "tokens")}
 
     def add(self, step: int, figures: dict[str, Any]) -> None:
@@ -36,10 +38,10 @@ class Log:
         for name, value in figures.items():
             if isinstance(value, int | float):
                 self.board.add_scalar(name if name.startswith("validation/") else f"train/{name}", value, step)
-        if time.monotonic() - self.written_at > SECONDS_BETWEEN_WRITES:
+        if (started := time.monotonic()) > self.next_write:
             with suppress(UserError, OSError):  # a passing fault of storage need not cost the steps since the last save
                 self.flush()
-            self.written_at = time.monotonic()
+            self.next_write = started + max(SECONDS_BETWEEN_WRITES, (time.monotonic() - started) / WRITING_SHARE)
 
     def add_samples(self, step: int, samples: list[dict[str, str]]) -> None:
         self.rows[SAMPLES] += [{"step": step, **sample} for sample in samples]

@@ -1,5 +1,6 @@
 """The training loop: steps, validation and checkpoints. Every worker runs it; the leader decides and writes."""
 
+import gc
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,19 +19,21 @@ from rlnlg.config import to_yaml
 from rlnlg.data.example import Example
 from rlnlg.data.splits import evenly_spaced, source_key
 from rlnlg.envs import GenerationVectorEnv
-from rlnlg.errors import Interrupted, UserError
+from rlnlg.errors import Interrupted, UserError, is_out_of_memory
 from rlnlg.models.factory import create_policy
 from rlnlg.rewards import Mix, RewardError
 from rlnlg.rewards.journal import Journal, TrainerState, mean_figures
 from rlnlg.runtime.group import ALONE, Group
+from rlnlg.runtime.hardware import device_name
 from rlnlg.storage import Folder, Store, open_checkpoint, writing_checkpoint
-from rlnlg.storage.checkpoints import AGENT, OPTIMISER, SOURCES
+from rlnlg.storage.checkpoints import AGENT, SOURCES
 from rlnlg.storage.config_file import write_config
 from rlnlg.terminal import progress, say
 from rlnlg.training.batches import Batches
 from rlnlg.training.data_survey import fit_guard, report_on_data
 from rlnlg.training.experiment import Experiment
 from rlnlg.training.logs import Log
+from rlnlg.training.memory import fitting_tokens
 from rlnlg.training.optimiser import Optimiser
 from rlnlg.training.validation import Validation, validate
 
@@ -47,21 +50,48 @@ class Trainer:
         self.experiment, self.config, self.store, self.group = experiment, experiment.config, store, group
         self.has_reported_ties = False
         self.start_scores: dict[str, float] = {}
-        group.gather(self._load)
-        if len(set(group.gather(lambda: self.start_record["checksum"]))) > 1:
+        self.optimiser_type: Callable[..., Optimiser] = Optimiser
+        if len(set(group.gather(self._create_policy))) > 1:
             raise UserError(f"model: the workers have different versions of {self.config.model}")
+        if self.config.shard and group.is_distributed:
+            self._shard()
+        self.group.gather(self._load)
+        self._fit_memory()
+
+    def _create_policy(self) -> int:
+        """Creates the policy as it was before training. Gives the checksum of what it was made from."""
+        experiment, last = self.experiment, open_checkpoint(self.store, "last")
+        start = create_policy(
+            self.config, experiment.model, experiment.splits, last.manifest["start"] if last else None
+        )
+        self.policy, self.start_record, self.rows = start.policy, start.record, start.rows
+        self.guard = fit_guard(experiment, self.policy)
+        return self.start_record["checksum"]
+
+    def _shard(self) -> None:
+        from rlnlg.training.sharding import ShardedOptimiser, divided  # FSDP takes a second to import
+
+        policies = []
+        self.group.gather(lambda: policies.append(divided(self.policy, self.group)))
+        [sharded] = policies
+        self.policy, self.group, self.optimiser_type = sharded, sharded.group, ShardedOptimiser
+        self.group.gather(partial(sharded.group.together, "gather"))
+
+    def _fit_memory(self) -> None:
+        """Sizes the micro-batches, if the config leaves that to the device, and says what the stage runs on."""
+        group, config = self.group, self.config
+        shares = group.size if group.is_sharded else 1
+        if not config.batch_tokens:
+            self.agent.batch_tokens = min(group.gather(partial(fitting_tokens, self.policy, config, shares)))
+        workers = f", on {group.size} {'sharded ' * group.is_sharded}workers" if group.size > 1 else ""
+        say(f"{config.agent} trains on {device_name(self.policy.device)} in {config.precision}{workers}")
 
     def _load(self) -> None:
         experiment, store = self.experiment, self.store
         last, best = open_checkpoint(store, "last"), open_checkpoint(store, "best")
-        start = create_policy(
-            self.config, experiment.model, experiment.splits, last.manifest["start"] if last else None
-        )
-        self.policy, self.start_record = start.policy, start.record
-        self.guard = fit_guard(experiment, self.policy)
-        self.agent = self._create_agent(start.rows)  # takes its KL reference before any restoring
-        self.optimiser = Optimiser(self.policy.trainable(), dict(self.agent.named_parameters()), self.config)
-        self.batches = Batches(start.rows, self.config)
+        self.agent = self._create_agent(self.rows)  # takes its KL reference before any restoring
+        self.optimiser = self.optimiser_type(self.policy, dict(self.agent.named_parameters()), self.config)
+        self.batches = Batches(self.rows, self.config)
         self.best_scores = best.manifest["validation"] if best else None
         self.best_step = best.step if best else None
         self.step = last.step if last else 0
@@ -69,7 +99,7 @@ class Trainer:
             say(f"resuming {store} from step {self.step}")
             self.policy.restore(folder := last.store.local())
             self.agent.restore(load_file(folder / AGENT))
-            self.optimiser.restore(load_file(folder / OPTIMISER))
+            self.optimiser.restore(folder, last.manifest["files"])
         if self.group.is_leader:
             write_config(store, to_yaml(experiment.key_usage))
             self.log = Log(store, last)
@@ -148,7 +178,37 @@ class Trainer:
     def train_step(self) -> dict[str, float]:
         """Trains on one batch. Every worker ends with the same weights, or raises the same error."""
         started = time.perf_counter()
-        figures: dict[str, float] = {}
+        figures, journal = self._updates_within_memory()
+        logged, notes = zip(*self.group.gather(lambda: (journal.figures, journal.notes)), strict=True)
+        figures |= mean_figures(logged)
+        self.step += 1
+        if self.group.is_leader:
+            self.log.add_reasons(self.step, chain.from_iterable(notes))
+            self.log.add(self.step, {**figures, "seconds": time.perf_counter() - started})
+            if not self.has_reported_ties and self.log.tied_steps(TIED_STEPS) == TIED_STEPS:
+                self._report_ties(TIED_STEPS)
+        return figures
+
+    def _updates_within_memory(self) -> tuple[dict[str, float], Journal]:
+        """Applies the batch's updates. If the memory runs out before the first, it halves the micro-batches."""
+        statistics = {name: value.clone() for name, value in self.agent.statistics_state().items()}
+        while True:
+            figures: dict[str, float] = {}
+            try:
+                return figures, self._updates(figures)
+            except (RuntimeError, MemoryError) as error:
+                if figures or not is_out_of_memory(error):
+                    raise
+                if not (largest := max(self.group.gather(lambda: self.agent.largest_divisible))):
+                    raise
+            self.optimiser.adam.zero_grad()
+            self.agent.load_state_dict(statistics, strict=False)
+            self.agent.batch_tokens = min(largest, self.agent.batch_tokens) // 2
+            gc.collect()
+            say(f"out of memory, so micro-batches now hold {self.agent.batch_tokens} tokens")
+
+    def _updates(self, figures: dict[str, float]) -> Journal:
+        """Applies the batch's updates, and adds the figures of each as it goes."""
         dropout_seed = np.random.SeedSequence((self.config.seed, self.step, self.group.rank))
         batch = self.batches.at(self.step)
         passes = self.step * self.config.batch_size / len(self.experiment.splits.train)
@@ -159,18 +219,10 @@ class Trainer:
             for update in self.agent.updates(batch, self.group):
                 if not math.isfinite(update["loss"]):
                     raise FloatingPointError
+                figures |= update | figures
                 self.group.sum_gradients(self.optimiser.named)
-                update |= self.optimiser.update(self.step + 1)
-                figures |= {name: value for name, value in update.items() if name not in figures}
-        logged, notes = zip(*self.group.gather(lambda: (journal.figures, journal.notes)), strict=True)
-        figures |= mean_figures(logged)
-        self.step += 1
-        if self.group.is_leader:
-            self.log.add_reasons(self.step, chain.from_iterable(notes))
-            self.log.add(self.step, {**figures, "seconds": time.perf_counter() - started})
-            if not self.has_reported_ties and self.log.tied_steps(TIED_STEPS) == TIED_STEPS:
-                self._report_ties(TIED_STEPS)
-        return figures
+                figures |= self.optimiser.update(self.step + 1) | figures
+        return journal
 
     def _report_ties(self, steps: int) -> None:
         self.has_reported_ties = True
@@ -191,10 +243,10 @@ class Trainer:
         if not experiment.constraints:
             return validation
         if not self.start_scores:
-            reference = self.agent.reference if self.step else None
-            self.start_scores = (
-                validate(reference, experiment, None, None, self.group) if reference else validation
-            ).scores
+            self.start_scores = validation.scores
+            if self.step and (reference := self.agent.reference):
+                with self.group.using(reference):
+                    self.start_scores = validate(reference, experiment, None, None, self.group).scores
         return validation.held_to(experiment.constraints, self.start_scores)
 
     def _record(self, validation: Validation) -> None:
@@ -220,7 +272,7 @@ class Trainer:
         self.log.flush()  # first, as nothing would write it again once the checkpoint says that the stage has finished
         with self._checkpoint("last", finished=finished) as files:
             save_file(self.agent.state_dict(), files.root / AGENT)
-            save_file(self.optimiser.state(), files.root / OPTIMISER)
+            self.optimiser.save(files.root)
             self.log.write(files)
         self.saved_at = time.monotonic()
 

@@ -1,12 +1,17 @@
 """AdamW with clipping and a schedule, and its state as plain tensors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from pathlib import Path
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from rlnlg.config import Config
+from rlnlg.models.policy import Policy
+from rlnlg.storage.checkpoints import OPTIMISER, OPTIMISERS
 
 AGENT_LR = 0.02
 """The learning rate of an agent's own parameters. The learned baseline works in standard units."""
@@ -29,17 +34,16 @@ def learning_rate(config: Config, step: int) -> float:
 class Optimiser:
     """Updates the parameters of a policy and of its agent."""
 
-    def __init__(self, policy: Mapping[str, nn.Parameter], agent: Mapping[str, nn.Parameter], config: Config) -> None:
-        self.config, self.clipped = config, list(policy.values())
-        self.named = {**policy, **{f"agent.{name}": weight for name, weight in agent.items()}}
+    def __init__(self, policy: Policy, agent: Mapping[str, nn.Parameter], config: Config) -> None:
+        self.config, self.clipped = config, list(policy.trainable().values())
+        self.named = {**policy.trainable(), **{f"agent.{name}": weight for name, weight in agent.items()}}
         self.adam = torch.optim.AdamW(self.clipped, weight_decay=config.weight_decay, fused=True)
         self.adam.add_param_group({"params": list(agent.values()), "lr": AGENT_LR, "weight_decay": 0.0})
 
     def update(self, step: int) -> dict[str, float]:
         """Applies and clears the gradients; raises FloatingPointError, changing nothing, if they are not finite."""
-        norm = nn.utils.get_total_norm(
-            [weight.grad for weight in self.clipped if weight.grad is not None], foreach=True
-        )
+        gradients = [weight.grad for weight in self.clipped if weight.grad is not None]
+        norm = self._whole(nn.utils.get_total_norm(gradients, foreach=True))
         if not norm.isfinite():
             raise FloatingPointError
         if norm > self.config.clip:
@@ -53,10 +57,21 @@ class Optimiser:
         states = {name: self.adam.state.get(weight, {}) for name, weight in self.named.items()}
         return {f"{name}/{key}": value for name, state in states.items() for key, value in state.items()}
 
-    def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        for entry, value in tensors.items():
+    def save(self, folder: Path) -> None:
+        save_file(self.state(), folder / OPTIMISER)
+
+    def restore(self, folder: Path, files: Iterable[str]) -> None:
+        """Loads the state from those of a checkpoint's files that hold it."""
+        saved = (load_file(folder / name).items() for name in files if Path(name).match(OPTIMISERS))
+        for entry, value in chain.from_iterable(saved):
             name, _, key = entry.rpartition("/")
             if (weight := self.named.get(name)) is None:
                 continue  # an earlier version may have trained weights that are now fixed
-            dtype = value.dtype if key == "step" else weight.dtype
-            self.adam.state[weight][key] = value.to(weight.device, dtype, copy=True)
+            placed = value.to(weight.device, copy=True) if key == "step" else self._placed(value, weight)
+            self.adam.state[weight][key] = placed
+
+    def _whole(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def _placed(self, value: Tensor, weight: Tensor) -> Tensor:
+        return value.to(weight.device, weight.dtype, copy=True)

@@ -7,7 +7,8 @@ from typing import Any
 
 from rlnlg.agents.algorithms import Algorithm
 from rlnlg.agents.loading import agent_name, load_algorithm
-from rlnlg.config import DATA_KEYS, Columns, Config, Layer, Scope, Stage, merged, parts, resolve
+from rlnlg.cluster.workers import uses_ray
+from rlnlg.config import DATA_KEYS, Columns, Config, Layer, Placement, Scope, Stage, merged, parts, resolve
 from rlnlg.config.layers import split_stage
 from rlnlg.config.migration import lists_every_key
 from rlnlg.data.facts import facts_of
@@ -22,6 +23,7 @@ from rlnlg.rewards import Context, Mix, load_reward, name_of
 from rlnlg.rewards.builtin import Loaded
 from rlnlg.rewards.constraints import constraint_names, load_constraints
 from rlnlg.rewards.language_check import check_language, check_word_vocabulary
+from rlnlg.runtime.devices import keeping_to_cpu
 from rlnlg.training.data_defaults import with_data_defaults
 from rlnlg.training.experiment import Experiment, selection_metric
 
@@ -47,7 +49,13 @@ def prepare(
     layers: Sequence[Layer], stages: Sequence[Stage], need_test: bool = False, shared: SharedInputs | None = None
 ) -> list[Experiment]:
     """An experiment for each stage. They share their data, and each starts from the config's model."""
-    shared = shared or SharedInputs()
+    with keeping_to_cpu(uses_ray(resolve(Placement, layers))):  # rewards are only tried here, and load again there
+        return _prepare(layers, stages, need_test, shared or SharedInputs())
+
+
+def _prepare(
+    layers: Sequence[Layer], stages: Sequence[Stage], need_test: bool, shared: SharedInputs
+) -> list[Experiment]:
     given = merged(layers)
     agent = load_algorithm(given["agent"]) if "agent" in given else None
     if agent:
@@ -66,6 +74,8 @@ def prepare(
     algorithms = [loaded.built.algorithm for loaded in agents]
     for algorithm, config in zip(algorithms, configs, strict=True):
         algorithm.check(config)
+        if config.shard and algorithm.masked:
+            raise UserError(f"shard: {config.agent} samples with two whole models at once; use ppo, or --lora")
     rewards = [
         load_reward(given.get("reward", config.reward), context) if config.reward else None for config in configs
     ]

@@ -74,7 +74,10 @@ def _train(experiment: Experiment, store: Store, asked_at: float, group: Group) 
         experiment = experiment.with_settings(precision="fp32" if "fp32" in group.gather(fastest_precision) else "bf16")
     if minutes := experiment.config.minutes:
         experiment = experiment.with_settings(minutes=max(minutes - (time.time() - asked_at) / 60, 1e-9))
-    advice = "lower --batch-tokens, or start another run with fewer --samples or --max-source-tokens, or with --lora"
+    advice = (
+        "give --activation-checkpointing on, --shard on with more workers, or a lower --batch-tokens;"
+        " or start another run with fewer --samples or --max-source-tokens, or with --lora"
+    )
     with explaining_exhaustion(advice, f" The checkpoints in {store} are whole, and the run resumes from the last"):
         Trainer(experiment, store, group).train()
 

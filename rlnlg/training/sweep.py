@@ -18,6 +18,7 @@ from rlnlg.evaluation.entries import Entry
 from rlnlg.evaluation.results import Comparison
 from rlnlg.evaluation.systems import System
 from rlnlg.redaction import redact
+from rlnlg.runtime.devices import keeping_to_cpu
 from rlnlg.runtime.group import Group
 from rlnlg.storage import Store
 from rlnlg.storage.checkpoints import SWEEP, keep_finished, release_finished
@@ -112,7 +113,8 @@ def _label(value: Any) -> str:
 
 def _prepare(layers: Sequence[Layer], shared: SharedInputs) -> list[Experiment]:
     is_mle = named_stage(layers) == "mle"
-    return prepare(layers, ["mle"], need_test=True, shared=shared) if is_mle else prepare_run(layers, shared)
+    with keeping_to_cpu():  # trials always run in other processes
+        return prepare(layers, ["mle"], need_test=True, shared=shared) if is_mle else prepare_run(layers, shared)
 
 
 def _check(trials: Sequence[Trial]) -> str:

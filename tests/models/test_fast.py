@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlnlg.config import Generation
 from rlnlg.models import decoding
-from rlnlg.models.fast import FastNetwork, kv_cache
+from rlnlg.models.fast import FastNetwork, kv_cache, static_step
 from rlnlg.models.fast.transformer import drop
 from rlnlg.models.general import GeneralNetwork
 from rlnlg.models.lora import Lora
@@ -89,8 +89,10 @@ def test_finished_rows_leave_the_batch(monkeypatch):
 def test_the_compiled_step_is_one_graph_for_every_position_and_update(family, monkeypatch):
     graphs = []
     torch.compiler.reset()
-    step = torch.compile(kv_cache.static_step, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
-    monkeypatch.setattr(kv_cache, "compiled_step", lambda: step)
+    step = torch.compile(
+        static_step.static_step, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    monkeypatch.setattr(static_step, "compiled_step", lambda: step)
     eager = tiny_policy(family)
     compiled = PretrainedPolicy(eager.model, eager.tokens.tokenizer, eager.settings, compiled=True)
     for seed in range(2):

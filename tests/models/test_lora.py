@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from rlnlg.config import Generation
-from rlnlg.models.fast import kv_cache
+from rlnlg.models.fast import static_step
 from rlnlg.models.lora import Lora
 from rlnlg.models.policy import Sampling
 from rlnlg.models.pretrained import PretrainedPolicy
@@ -170,8 +170,10 @@ def test_the_adapter_starts_from_its_seed_and_leaves_the_global_generator_alone(
 def test_decoding_step_by_step_applies_the_adapter(family, dtype, tolerance, compiled, monkeypatch):
     graphs = []
     torch.compiler.reset()
-    step = torch.compile(kv_cache.static_step, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
-    monkeypatch.setattr(kv_cache, "compiled_step", lambda: step)
+    step = torch.compile(
+        static_step.static_step, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    monkeypatch.setattr(static_step, "compiled_step", lambda: step)
     model, tokenizer = tiny_model(family)
     policy = adapted(model, tokenizer, dtype=dtype, compiled=compiled)
     general = PretrainedPolicy(model, tokenizer, SETTINGS, lora=policy.lora, fast=False)

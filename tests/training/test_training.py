@@ -204,7 +204,7 @@ def test_schedules(schedule, rates):
 
 def test_gradients_are_clipped_to_the_norm():
     weight = torch.nn.Parameter(torch.zeros(2))
-    optimiser = Optimiser({"weight": weight}, {}, Config(data="", clip=1))
+    optimiser = Optimiser(SimpleNamespace(trainable=lambda: {"weight": weight}), {}, Config(data="", clip=1))
     weight.grad = torch.tensor([30.0, 40.0])
     assert optimiser.update(1)["gradient_norm"] == 50
     assert optimiser.state()["weight/exp_avg"].tolist() == pytest.approx([0.06, 0.08])

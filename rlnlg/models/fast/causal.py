@@ -4,7 +4,6 @@ An output's first position holds no token of its own. There it reads its prompt'
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, takewhile
 from typing import Any
@@ -14,38 +13,18 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from rlnlg.models.decoding import OutputFormat
-from rlnlg.models.fast.causal_model import AttentionInputs, CausalModel
+from rlnlg.models.fast.causal_decoder import NEVER, CausalDecoder, CausalStep, KvCache, causal_bias
+from rlnlg.models.fast.causal_model import AttentionInputs, CausalModel, has_fixed_rotation
+from rlnlg.models.fast.cuda_graph import StaticDecoder
 from rlnlg.models.fast.families import WeightReader
 from rlnlg.models.fast.packing import Packing
 from rlnlg.models.fast.replay import Tape
 from rlnlg.models.fast.scoring import PackedScoring
 from rlnlg.models.fast.transformer import attention
-from rlnlg.models.network import Overrides
+from rlnlg.models.network import Decoder, Overrides
 
-NEVER = 2**30
-"""The position of a key that no query may read."""
 LEAST_SAVED_TOKENS = 128
 """Tokens that the prompts' common start must save to be worth a pass of its own."""
-CACHE_GROWTH = 16
-"""Positions by which a decoder's cache grows. Few shapes mean few kernels to build."""
-
-
-@dataclass
-class KvCache:
-    """The keys and values of some rows of tokens."""
-
-    positions: Tensor  # (rows, length)
-    layers: list[Tensor] = field(default_factory=list)  # each (2, rows, key heads, length, head width)
-
-    def select(self, rows: Tensor) -> "KvCache":
-        return KvCache(self.positions[rows], [layer.index_select(1, rows) for layer in self.layers])
-
-
-def causal_bias(queries: Tensor, keys: Tensor, window: int | None, dtype: torch.dtype) -> Tensor:
-    """What is added to attention's scores, from positions: (rows, queries), (rows, keys) -> (rows, 1, queries, keys)"""
-    distances = queries[:, None, :, None] - keys[:, None, None]
-    is_visible = (distances >= 0) & (distances < (window or NEVER))
-    return torch.where(is_visible, 0.0, -torch.inf).to(dtype)
 
 
 def _common_start(rows: Sequence[Sequence[int]]) -> int:
@@ -60,8 +39,15 @@ class CausalNetwork:
     """
 
     def __init__(
-        self, model: Any, overrides: Overrides, output_format: OutputFormat, dtype: torch.dtype, frozen: bool
+        self,
+        model: Any,
+        overrides: Overrides,
+        output_format: OutputFormat,
+        dtype: torch.dtype,
+        frozen: bool,
+        checkpointed: bool,
     ) -> None:
+        self.checkpointed = checkpointed
         self.model, self.overrides, self.output_format, self.dtype = model, overrides, output_format, dtype
         self.frozen_weights = WeightReader(overrides(), dtype) if frozen else None
 
@@ -77,11 +63,11 @@ class CausalEncoding(PackedScoring):
         self, network: CausalNetwork, weights: WeightReader, prompts: Sequence[Sequence[int]], dropout: bool
     ) -> None:
         self.network, self.weights = network, weights
-        self.model = CausalModel(network.model, weights, dropout)
+        self.model = CausalModel(network.model, weights, dropout, checkpointed=network.checkpointed)
         super().__init__(self.model.head, 1.0, network.output_format)
         self.device = self.head.weight.device
         self.sources = len(prompts)
-        self.is_for_update = torch.is_grad_enabled() and not dropout
+        self.is_for_update = torch.is_grad_enabled() and not dropout and not network.checkpointed
         self.tape: Tape | None = None
         self.last_tokens = torch.tensor([prompt[-1] for prompt in prompts], device=self.device)
         self.last_positions = torch.tensor([len(prompt) - 1 for prompt in prompts], device=self.device)
@@ -142,7 +128,7 @@ class CausalEncoding(PackedScoring):
             if past:
                 earlier = past.layers[inputs.layer].index_select(1, owners)
                 keys_and_values = torch.cat([earlier, keys_and_values], dim=3)
-            if keeps_cache:
+            if keeps_cache and inputs.layer == len(kept.layers):  # a checkpointed layer runs twice
                 kept.layers.append(keys_and_values)
             key, value = keys_and_values.repeat_interleave(query.shape[1] // key.shape[1], dim=2)
             return packing.pack(attention(query, key, value, bias(inputs.window), inputs.scale, inputs.dropout))
@@ -151,70 +137,19 @@ class CausalEncoding(PackedScoring):
             """Attends again in the backward pass, in place of holding a copy of each prompt for every sample."""
             return checkpoint(attend, inputs, use_reentrant=False)
 
-        is_recomputed = torch.is_grad_enabled() and not keeps_cache
+        is_recomputed = torch.is_grad_enabled() and not (keeps_cache or model.checkpointed)
         token_positions = positions.flatten()[packing.cells]
         return model(packing.extend(ids), token_positions, attend_twice if is_recomputed else attend), kept
 
-    def decoder(self, samples: int, positions: int) -> "CausalDecoder":
-        self.tape = Tape(self.sources, samples, positions, self.device) if self.is_for_update else None
+    def decoder(self, samples: int, positions: int) -> Decoder:
+        is_static = self.device.type == "cuda" and has_fixed_rotation(self.network.model.config)
+        has_tape = self.is_for_update and self.device.type == "cpu"
+        self.tape = Tape(self.sources, samples, positions, self.device) if has_tape else None
         wrap = self.tape.recording if self.tape else None
         model = CausalModel(self.network.model, self.weights, False, self.sources * samples, wrap)
-        return CausalDecoder(model, self, samples)
-
-
-class CausalDecoder:
-    """Decodes a token at a time. Each row has a cache of its own output, and reads its prompt's in place."""
-
-    fixed_rows = False
-
-    def __init__(self, model: CausalModel, encoding: CausalEncoding, samples: int) -> None:
-        self.model, self.prompts, self.tape = model, encoding.prompts, encoding.tape
-        self.row_sources = torch.arange(encoding.sources).repeat_interleave(samples)
-        self.by_source = Packing(torch.full((encoding.sources,), samples), encoding.device, rounded=False)
-        self.first_tokens = encoding.last_tokens.repeat_interleave(samples)
-        self.starts = encoding.last_positions.repeat_interleave(samples)
-        self.cache = [
-            layer.new_zeros(2, len(self.starts), layer.shape[2], 0, layer.shape[4]) for layer in self.prompts.layers
-        ]
-        self.position = 0
-
-    def step(self, tokens: Tensor) -> Tensor:
-        now, device = self.position, tokens.device
-        self.position += 1
-        if now % CACHE_GROWTH == 0:
-            self.cache = [torch.nn.functional.pad(layer, (0, 0, 0, CACHE_GROWTH)) for layer in self.cache]
-        positions = self.starts + now
-        own_positions = self.starts[:, None] + torch.arange(self.cache[0].shape[3], device=device)
-        key_positions = torch.cat([self.prompts.positions[self.row_sources.to(device)], own_positions], dim=1)
-        bias = cache(lambda window: causal_bias(positions[:, None], key_positions, window, self.cache[0].dtype))
-
-        def attend(inputs: AttentionInputs) -> Tensor:
-            keys, values = self.cache[inputs.layer]
-            prompt_keys, prompt_values = self.prompts.layers[inputs.layer]
-            keys[:, :, now], values[:, :, now] = inputs.key, inputs.value
-            query = (inputs.query * inputs.scale).unflatten(1, (keys.shape[1], -1))  # (rows, key heads, group, width)
-            scores = torch.cat([self._times_prompt(query, prompt_keys.mT), query @ keys.mT], dim=-1)
-            weights = scores.add_(bias(inputs.window)).softmax(-1)
-            on_prompt, on_output = weights.split([prompt_keys.shape[2], keys.shape[2]], dim=-1)
-            return self._times_prompt(on_prompt, prompt_values) + on_output @ values
-
-        tokens = tokens if now else self.first_tokens
-        if self.tape:
-            self.tape.begin_step(tokens)
-        return self.model.head(self.model(tokens, positions, attend))
-
-    def _times_prompt(self, rows: Tensor, matrices: Tensor) -> Tensor:
-        """Multiplies each row by its source's matrices: (rows, heads, group, m), (sources, heads, m, n)"""
-        grid = self.by_source.pad(rows).transpose(1, 2)  # (sources, heads, samples, group, m)
-        product = (grid.flatten(2, 3) @ matrices).unflatten(2, grid.shape[2:4])
-        return self.by_source.pack(product.transpose(1, 2))
-
-    def keep(self, rows: Tensor) -> None:
-        self.cache = [layer.index_select(1, rows) for layer in self.cache]
-        self.starts = self.starts[rows]
-        if self.tape:
-            self.tape.rows = self.tape.rows[rows]
-        sources, self.row_sources, counts = self.row_sources[rows.cpu()].unique(return_inverse=True, return_counts=True)
-        if len(sources) < len(self.prompts.positions):
-            self.prompts = self.prompts.select(sources.to(rows.device))
-        self.by_source = Packing(counts, rows.device, rounded=False)
+        after_prompts = model, self.prompts, self.last_tokens, self.last_positions, samples
+        if is_static:
+            return StaticDecoder(CausalStep(*after_prompts, positions), self.sources, samples, self.device)
+        decoder = CausalDecoder(*after_prompts, 0)
+        decoder.tape = self.tape
+        return decoder

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import AttentionInterface
+from transformers import AttentionInterface, GradientCheckpointingLayer
 
 from rlnlg.models.fast.families import WeightReader
 from rlnlg.models.fast.norm import rms_norm
@@ -29,6 +29,12 @@ def has_fast_path(config: Any) -> bool:
     """Whether the model's attention is causal and unweighted, and its logits are its head's outputs."""
     unusual = ("final_logit_softcapping", "attn_logit_softcapping", "use_bidirectional_attention")
     return config.model_type in CAUSAL_FAMILIES and not any(getattr(config, key, None) for key in unusual)
+
+
+def has_fixed_rotation(config: Any) -> bool:
+    """Whether the rotary embedding stays the same as positions grow. One that does not reads them on the host."""
+    rope = str(getattr(config, "rope_parameters", None))
+    return "dynamic" not in rope and "longrope" not in rope
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,7 @@ class CausalModel:
 
     With `decoding_rows`, it is laid out for many products with about that few rows, and without gradients.
     `wrap` is given each linear layer but the head, with its number, and returns the layer to use.
+    If `checkpointed`, each layer keeps only its input, and runs again in the backward pass.
     """
 
     def __init__(
@@ -94,7 +101,9 @@ class CausalModel:
         dropout: bool,
         decoding_rows: int = 0,
         wrap: Callable[[int, Linear], Linear] | None = None,
+        checkpointed: bool = False,
     ) -> None:
+        self.checkpointed = checkpointed and torch.is_grad_enabled()
         self.weights, self.dropout, self.decoding_rows = weights, dropout, decoding_rows
         self.wrap, self.numbers = wrap, count()
         self.config = copy.copy(model.config)
@@ -113,13 +122,16 @@ class CausalModel:
             return _TokenWise(self.wrap(next(self.numbers), layer) if self.wrap else layer)
         if type(module).__name__.endswith("RMSNorm"):
             return _TokenWise(self._norm(module))
-        if hasattr(module, "gate_proj"):
+        if hasattr(module, "gate_proj") and not self.checkpointed:
             gate, up, down = map(self._copied, (module.gate_proj, module.up_proj, module.down_proj))
             return _TokenWise(lambda hidden: _gated(gate(hidden), up(hidden), module.act_fn, down))
         copied = copy.copy(module)
         copied.training = self.dropout
         copied._parameters = {name: self.weights(weight) for name, weight in module._parameters.items()}
         copied._modules = {name: self._copied(child) for name, child in module.named_children()}
+        if self.checkpointed and isinstance(module, GradientCheckpointingLayer):
+            copied.gradient_checkpointing = copied.training = True  # dropout is left to the layer's children
+            copied._gradient_checkpointing_func = partial(checkpoint, use_reentrant=False)
         if hasattr(module, "config"):
             copied.config = self.config
         if hasattr(module, "warn_if_padding_and_no_attention_mask"):

@@ -8,12 +8,17 @@ import torch
 from torch import Tensor
 
 from rlnlg.models.decoding import OutputFormat
+from rlnlg.models.fast.cuda_graph import StaticDecoder
 from rlnlg.models.fast.families import FAMILIES, WeightReader
-from rlnlg.models.fast.kv_cache import CompiledDecoder, CrossAttentionCache, FastDecoder
+from rlnlg.models.fast.kv_cache import CrossAttentionCache, FastDecoder
 from rlnlg.models.fast.packing import Packing
 from rlnlg.models.fast.scoring import PackedScoring
+from rlnlg.models.fast.static_step import EncoderDecoderStep
 from rlnlg.models.fast.transformer import Dropout, Transformer
 from rlnlg.models.network import Decoder, Overrides
+
+ENCODED_AT_ONCE = 1000
+"""Tokens that a CPU encodes at a time when it needs no gradients, so that they stay in its cache."""
 
 
 class FastNetwork:
@@ -30,12 +35,14 @@ class FastNetwork:
         dtype: torch.dtype,
         frozen: bool,
         compiled: bool,
+        checkpointed: bool,
     ) -> None:
         self.model = model
         self.overrides = overrides
         self.output_format = output_format
         self.dtype = dtype
         self.compiled = compiled
+        self.checkpointed = checkpointed
         self.frozen_transformer = self._read_weights() if frozen else None
 
     def _read_weights(self) -> Transformer:
@@ -58,12 +65,31 @@ class FastEncoding(PackedScoring):
         self.transformer = transformer
         self.sources = len(sources)
         self.dropout = dropout
-        stack = transformer.encoder
+        self.checkpointed = network.checkpointed and torch.is_grad_enabled()
         like = transformer.head.weight  # for its device and precision
+        packing, padding = self._layout(sources)
+        size = max(ENCODED_AT_ONCE // packing.width, 1)
+        if like.is_cpu and not torch.is_grad_enabled() and size < len(sources):
+            parts = [sources[start : start + size] for start in range(0, len(sources), size)]
+            states = [self._encode(part, *self._layout(part))[: sum(map(len, part))] for part in parts]
+            encoded = packing.extend(torch.cat(states))
+        else:
+            encoded = self._encode(sources, packing, padding)
+        projections = (layer.source_kv(encoded) for layer in transformer.decoder.layers if layer.source_kv)
+        keys_and_values = [transformer.decoder.split_heads(packing.pad(projected), 2) for projected in projections]
+        self.cross_cache = CrossAttentionCache(keys_and_values, padding)
+
+    def _layout(self, sources: Sequence[Sequence[int]]) -> tuple[Packing, Tensor | None]:
+        """The sources' packing, and the bias (sources, 1, 1, length) that hides any padding from attention."""
+        like = self.head.weight
         packing = Packing(torch.tensor([len(source) for source in sources]), like.device, self.rounded)
-        padding = None
-        if not packing.filled.all():
-            padding = torch.where(packing.filled, 0.0, -torch.inf)[:, None, None].to(like)  # (sources, 1, 1, length)
+        if packing.filled.all():
+            return packing, None
+        return packing, torch.where(packing.filled, 0.0, -torch.inf)[:, None, None].to(like)
+
+    def _encode(self, sources: Sequence[Sequence[int]], packing: Packing, padding: Tensor | None) -> Tensor:
+        """The encoder's last hidden states, as (tokens, width)."""
+        stack, like, rate = self.transformer.encoder, self.head.weight, self.dropout.attention
         bias = padding
         if stack.position_bias is not None:
             bias = stack.position_bias(packing.width)
@@ -71,17 +97,17 @@ class FastEncoding(PackedScoring):
 
         def attend(_: int, projected: Tensor) -> Tensor:
             query, key, value = stack.split_heads(packing.pad(projected), 3)
-            return packing.pack(stack.attention(query, key, value, bias, dropout.attention))
+            return packing.pack(stack.attention(query, key, value, bias, rate))
 
         ids = packing.extend(torch.tensor(list(chain.from_iterable(sources)))).to(like.device)
-        encoded = stack(ids, packing.positions, attend, None, dropout).to(like.dtype)
-        projections = [layer.source_kv(encoded) for layer in transformer.decoder.layers if layer.source_kv]
-        keys_and_values = [transformer.decoder.split_heads(packing.pad(projected), 2) for projected in projections]
-        self.cross_cache = CrossAttentionCache(keys_and_values, padding)
+        return stack(ids, packing.positions, attend, None, self.dropout, self.checkpointed).to(like.dtype)
 
     def decoder(self, samples: int, positions: int) -> Decoder:
-        kind = CompiledDecoder if self.network.compiled else FastDecoder
-        return kind(self.transformer, self.cross_cache, samples, positions)
+        device, compiled = self.head.weight.device, self.network.compiled
+        if device.type == "cpu" and not compiled:
+            return FastDecoder(self.transformer, self.cross_cache, samples, positions)
+        static = EncoderDecoderStep(self.transformer, self.cross_cache, samples, positions, compiled)
+        return StaticDecoder(static, self.sources, samples, device)
 
     def output_states(self, ids: Tensor, lengths: Tensor) -> Tensor:
         stack = self.transformer.decoder
@@ -97,4 +123,4 @@ class FastEncoding(PackedScoring):
         def cross_attend(layer: int, projected: Tensor) -> Tensor:
             return by_source.pack(self.cross_cache.attend(stack, layer, by_source.pad(projected), rate))
 
-        return stack(by_output.extend(ids), by_output.positions, attend, cross_attend, self.dropout)
+        return stack(by_output.extend(ids), by_output.positions, attend, cross_attend, self.dropout, self.checkpointed)

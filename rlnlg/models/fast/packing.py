@@ -1,5 +1,8 @@
 """Sequence packing: moves tokens between a matrix with no padding and the padded grid that attention needs."""
 
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, count
 from typing import Any
 
 import torch
@@ -57,6 +60,39 @@ class Packing:
         """Takes the tokens out of the grid: (rows, width, features) -> (size, features)"""
         grid = grid.flatten(0, 1)
         return grid if self.is_full else _move(grid, self.cells, self.tokens, self.empty_cells)
+
+
+class Grid:
+    """The layout of tokens, in any order, that each belong to a row of a padded grid. It is for decoding."""
+
+    def __init__(self, rows: Sequence[int], device: torch.device) -> None:
+        counts = Counter(rows)
+        self.rows, self.width = max(rows) + 1, max(counts.values())
+        next_cell = [count(row * self.width) for row in range(self.rows)]
+        cells = [next(next_cell[row]) for row in rows]
+        tokens = [0] * (self.rows * self.width)
+        for token, cell in enumerate(cells):
+            tokens[cell] = token
+        self.is_in_order = cells == list(range(len(tokens)))
+        self.cells, self.tokens = torch.tensor(cells, device=device), torch.tensor(tokens, device=device)
+
+    def pad(self, tokens: Tensor) -> Tensor:
+        """(tokens, ...) -> (rows, width, ...). Empty cells hold the first token."""
+        grid = tokens if self.is_in_order else tokens.index_select(0, self.tokens)
+        return grid.unflatten(0, (self.rows, self.width))
+
+    def pack(self, grid: Tensor) -> Tensor:
+        """(rows, width, ...) -> (tokens, ...)"""
+        return grid.flatten(0, 1) if self.is_in_order else grid.flatten(0, 1).index_select(0, self.cells)
+
+
+def end_to_end(
+    tokens: Sequence[Sequence[int]], starts: Sequence[int], device: torch.device
+) -> tuple[Tensor, list[int], list[int]]:
+    """Joins rows of tokens that begin at the positions `starts`. Gives the tokens, with each one's row and position."""
+    rows = [row for row, ids in enumerate(tokens) for _ in ids]
+    positions = [start + index for start, ids in zip(starts, tokens, strict=True) for index in range(len(ids))]
+    return torch.tensor(list(chain.from_iterable(tokens)), device=device), rows, positions
 
 
 def _move(rows: Tensor, index: Tensor, inverse: Tensor, unused: Tensor) -> Tensor:

@@ -5,10 +5,12 @@ Tokens are the rows of a matrix, and the caller supplies attention, so the same 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from rlnlg.models.lora import LowRank, NewRows
 from rlnlg.runtime.hardware import can_prepack, least_matmul_rows
@@ -108,15 +110,24 @@ class Stack:
     norm_first: bool
 
     def __call__(
-        self, ids: Tensor, positions: Tensor, attend: Attend, cross_attend: Attend | None, dropout: Dropout
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        attend: Attend,
+        cross_attend: Attend | None,
+        dropout: Dropout,
+        checkpointed: bool = False,
     ) -> Tensor:
-        """Runs every layer: ids and positions (tokens,) -> hidden states (tokens, width)"""
+        """Runs every layer: ids and positions (tokens,) -> hidden states (tokens, width)
+
+        If `checkpointed`, each layer keeps only its input, and runs again in the backward pass.
+        """
 
         def activate(_: int, inner: Tensor) -> Tensor:
             return drop(self.activation(inner), dropout.activation)
 
-        hidden = drop(self.embed(ids, positions), dropout.residual)  # stays in full precision
-        for index, layer in enumerate(self.layers):
+        def run_layer(index: int, hidden: Tensor) -> Tensor:
+            layer = self.layers[index]
             branches = (layer.attention, attend), (layer.cross_attention, cross_attend), (layer.feed_forward, activate)
             for block, mix in branches:
                 if block is None or mix is None:
@@ -128,6 +139,12 @@ class Stack:
                 hidden = hidden + drop(branch, dropout.residual)
                 if not self.norm_first:
                     hidden = block.norm(hidden)
+            return hidden
+
+        run = partial(checkpoint, run_layer, use_reentrant=False) if checkpointed else run_layer
+        hidden = drop(self.embed(ids, positions), dropout.residual)  # stays in full precision
+        for index in range(len(self.layers)):
+            hidden = run(index, hidden)
         return drop(self.final_norm(hidden), dropout.output)
 
     def split_heads(self, grid: Tensor, parts: int) -> tuple[Tensor, ...]:
@@ -152,6 +169,10 @@ class Transformer:
     head: Linear
     head_scale: float
     dropout: Dropout
+
+    def logits(self, tokens: Tensor, positions: Tensor, attend: Attend, cross_attend: Attend) -> Tensor:
+        """Runs the decoder and the head, without dropout."""
+        return self.head(self.decoder(tokens, positions, attend, cross_attend, Dropout()) * self.head_scale)
 
     def for_decoding(self, rows: int) -> "Transformer":
         """The same model, laid out for many products with about this few rows, and without gradients."""

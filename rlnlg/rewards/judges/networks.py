@@ -1,9 +1,10 @@
 """The judges' models. Each is loaded once in a process, in the precision that is fastest there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from rlnlg.storage.cache import digest_files
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from rlnlg.rewards.learned.inference import InferenceModel
     from rlnlg.rewards.learned.matching import TokenMatcher
 
+Model = TypeVar("Model")
 Strength = Literal["training", "verdict"]
 
 
@@ -70,21 +72,37 @@ def _dtype() -> "torch.dtype":
     return DTYPES[precision()]
 
 
-@lru_cache(maxsize=3)
+def _held(most: int) -> Callable[[Callable[..., Model]], Callable[..., Model]]:
+    """Keeps the latest models that a function has loaded. One that was kept to the CPU is not reused for a GPU."""
+
+    def decorate(load: Callable[..., Model]) -> Callable[..., Model]:
+        cached = lru_cache(most)(lambda _, *arguments: load(*arguments))
+        return lambda *arguments: cached(_device(), *arguments)
+
+    return decorate
+
+
+def _device() -> "torch.device":
+    from rlnlg.runtime.hardware import default_device
+
+    return default_device()
+
+
+@_held(3)
 def inference_model(name: str) -> "InferenceModel":
     from rlnlg.rewards.learned.inference import InferenceModel
 
     return InferenceModel(name, _dtype())
 
 
-@lru_cache(maxsize=2)
+@_held(2)
 def token_matcher(name: str, layer: int) -> "TokenMatcher":
     from rlnlg.rewards.learned.matching import TokenMatcher
 
     return TokenMatcher(name, layer, _dtype())
 
 
-@lru_cache(maxsize=2)
+@_held(2)
 def cloze_model(name: str) -> "ClozeModel":
     from rlnlg.rewards.learned.cloze import ClozeModel
 
