@@ -1,5 +1,7 @@
 """The command line: it parses the arguments, calls the public function of the same name, and prints the result."""
 
+import atexit
+import gc
 import io
 import json
 import sys
@@ -55,6 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as files of outputs are read, whatever the locale
     hide_values()
+    if arguments is None:  # the process is ours. Importing torch makes a million objects, and none is garbage.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         with explaining_exhaustion("use fewer rows, or lower --beams or --max-source-tokens"):
             return _execute(sys.argv[1:] if arguments is None else arguments)

@@ -26,6 +26,10 @@ class Interrupted(KeyboardInterrupt):
         return Interrupted, (str(self), self.signal)
 
 
+class PeerLost(RuntimeError):
+    """The workers can no longer work together, as when one has gone. It is the one error that Ray is left to retry."""
+
+
 def safe_cause(error: BaseException) -> BaseException | None:
     """The error to chain another from, or None if its traceback would show a secret."""
     shown = "".join(traceback.format_exception(error))
@@ -53,7 +57,9 @@ def located(place: str) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether an allocation failed, here or on another worker."""
+    """Whether an allocation failed, here or on another worker, and left the workers in step."""
+    if isinstance(error, PeerLost):
+        return False
     mentions_memory = any(words in str(error).lower() for words in ("out of memory", "can't allocate memory"))
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and mentions_memory)
 

@@ -17,7 +17,7 @@ Reward = Callable[[Sequence[str], Sequence[Any]], Sequence[float]]
 def workload(**settings: Any) -> dict[str, Any]:
     """RLOO with 8 samples and no KL, on rows in file order, at a rate too low to change what is sampled."""
     fixed = {"agent": "rloo", "samples": 8, "reward": "rouge", "kl": 0, "order": "file", "lr": 1e-6, "eval_every": 0}
-    return {"max_source_tokens": 512, "min_output_tokens": 0, **fixed, **settings}
+    return {"batch_tokens": 0, "max_source_tokens": 512, "min_output_tokens": 0, **fixed, **settings}
 
 
 def now() -> float:
@@ -27,10 +27,18 @@ def now() -> float:
     return time.perf_counter()
 
 
+def rouge_score_reward(outputs: Sequence[str], rows: Sequence[Any]) -> list[float]:
+    from rouge_score.rouge_scorer import RougeScorer
+
+    scorer = RougeScorer(["rouge1", "rouge2", "rougeLsum"], use_stemmer=True)
+    scores = [scorer.score_multi(row.references, output) for output, row in zip(outputs, rows, strict=True)]
+    return [sum(score.fmeasure for score in three.values()) / 3 for three in scores]
+
+
 class RlnlgStep:
     """The trainer's own step, with a clock around each of its phases."""
 
-    def __init__(self, settings: dict[str, Any], is_profiled: bool = True) -> None:
+    def __init__(self, settings: dict[str, Any], is_profiled: bool = True, stage: str = "rl") -> None:
         from rlnlg.runtime.hardware import fastest_precision
         from rlnlg.storage import Folder
         from rlnlg.training.loop import Trainer
@@ -39,7 +47,7 @@ class RlnlgStep:
         self.is_profiled = is_profiled
         self.folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         rows = settings["data"]
-        experiment = prepare([{**settings, "validation": rows[:1], "test": rows[:1]}], ["rl"])[0]
+        experiment = prepare([{**settings, "validation": rows[:1], "test": rows[:1]}], [stage])[0]
         if experiment.config.precision == "auto":
             experiment = experiment.with_settings(precision=fastest_precision())
         self.trainer = Trainer(experiment, Folder(self.folder.name))

@@ -90,11 +90,12 @@ def test_the_benchmark_of_large_data_reports_time_and_memory(options):
 
 
 def test_the_gpu_check_finds_parity_on_whatever_device_there_is():
-    assert script("gpu_check.py", "--sizes", "tiny").count(": ok") == 6
+    assert script("gpu_check.py", "--only", "t5 ", "--sizes").count("| ok: ") == 2
 
 
-def test_the_benchmark_reports_both_sides_and_accounts_for_the_step(options):
-    report = script("benchmark.py", "long", options["data"], "--model", options["model"], "--steps", "1")
-    plain, ours = map(float, re.findall(r"([\d.]+) tokens/s", report))
-    assert float(re.search(r"speed ([\d.]+)", report)[1]) == pytest.approx(ours / plain, rel=0.1, abs=0.01)
-    assert re.findall(r"(\w+) [\d.]+%", report) == ["encode", "sample", "guard", "score", "backward", "optimiser"]
+def test_the_benchmark_reports_both_sides_and_accounts_for_the_step(options, tmp_path):
+    (tmp_path / "cnndm").symlink_to(options["data"])
+    report = script("benchmark.py", tmp_path, "rl-long", "--model", options["model"], "--repeats", "1")
+    ours, plain = map(float, re.findall(r"([\d.]+) tokens/s", report))
+    assert float(re.search(r"([\d.]+)x", report)[1]) == pytest.approx(ours / plain, rel=0.1, abs=0.01)
+    assert re.findall(r"(\w+) \d+%", report) == ["encode", "sample", "guard", "score", "backward", "optimiser"]

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from rlnlg.cluster.messages import Outcome, PeerLost
+from rlnlg.cluster.messages import Outcome
+from rlnlg.errors import PeerLost
 from rlnlg.runtime.group import Group, in_buckets
 
 Result = TypeVar("Result")

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 
 import cloudpickle
 
-from rlnlg.errors import Interrupted, UserError
+from rlnlg.errors import Interrupted, PeerLost, UserError
 from rlnlg.redaction import safe_message
 
 Event = tuple[Literal["text", "saving", "lost", "outcome"], Any]
@@ -24,10 +24,6 @@ class WorkerError(RuntimeError):
 
 
 PASSED_ON = (UserError, KeyboardInterrupt, FloatingPointError, MemoryError, OSError, WorkerError)
-
-
-class PeerLost(RuntimeError):
-    """Another worker has gone. It is the one error that Ray is left to retry."""
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,25 @@
 
 import atexit
 import os
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
-from rlnlg.cluster.messages import Outcome, Payload, PeerLost
-from rlnlg.errors import UserError
+from rlnlg.cluster.messages import Outcome, Payload
+from rlnlg.errors import PeerLost, UserError
+from rlnlg.redaction import safe_message
 from rlnlg.runtime.group import Group
 from rlnlg.runtime.signals import ignoring_stop_requests
 from rlnlg.terminal import console
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+TIME_TO_FAIL = timedelta(minutes=1)
 
 _doing: list[str] = []
 """What this process is inside of: a command, and then perhaps one of its tasks."""
@@ -43,8 +49,10 @@ def on_first_process(command: Callable[Arguments, Result]) -> Callable[Arguments
             return command(*arguments, **options)
         try:
             return _follow() if is_follower() else _lead(lambda: command(*arguments, **options))
-        except PeerLost:
-            raise UserError("another of torchrun's processes was lost; the same command resumes") from None
+        except PeerLost as error:
+            sys.stderr.write(f"process {os.environ['RANK']}: {safe_message(str(error))}\n")
+            _leave()  # which tells any process that is waiting for this one
+            raise UserError("one of torchrun's processes failed or was lost; the same command resumes") from None
 
     return shared
 
@@ -61,6 +69,8 @@ def _lead(command: Callable[[], Result]) -> Result:
     try:
         with _inside("command"):
             result = command()
+    except PeerLost:
+        raise
     except (Exception, KeyboardInterrupt) as error:
         failure = Outcome.failed(error)
         with suppress(PeerLost):
@@ -87,8 +97,24 @@ def _follow() -> Any:
 def _run(open_task: Callable[[], Callable[[Group], Result]]) -> Result:
     group, opened = _group(), []
     with _inside("task"):
-        group.gather(lambda: opened.append(open_task()))
-        return opened[0](group)
+        try:
+            group.gather(lambda: opened.append(open_task()))
+            return opened[0](group)
+        except Exception as error:
+            if isinstance(error, PeerLost) or _all_have_failed():
+                raise
+            raise PeerLost("".join(traceback.format_exception(error))) from error
+
+
+def _all_have_failed() -> bool:
+    """Waits a while for the others to fail as well, as they do on any error that has passed through the group."""
+    import torch.distributed as dist
+
+    try:
+        dist.barrier(_joined()[1])
+    except RuntimeError:
+        return False
+    return True
 
 
 @contextmanager
@@ -100,9 +126,20 @@ def _inside(name: str) -> Iterator[None]:
         _doing.pop()
 
 
-@cache
 def _group() -> Group:
-    """Joins the other processes. Those of one machine take its GPUs in turn, and share them if there are too few."""
+    return _joined()[0]
+
+
+def _leave() -> None:
+    import torch.distributed as dist
+
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+@cache
+def _joined() -> tuple[Group, Any]:
+    """The group, and a channel for failures. A machine's processes take its GPUs in turn, sharing them if need be."""
     import torch
 
     from rlnlg.cluster.distributed import DistributedGroup
@@ -111,5 +148,5 @@ def _group() -> Group:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
     group = DistributedGroup()
     group.join("env://", int(os.environ["RANK"]), processes(), gpus >= int(os.environ["LOCAL_WORLD_SIZE"]))
-    atexit.register(torch.distributed.destroy_process_group)
-    return group
+    atexit.register(_leave)
+    return group, torch.distributed.new_group(timeout=TIME_TO_FAIL, backend="gloo")

@@ -111,7 +111,8 @@ class PretrainedPolicy:
         network = self._network(lambda: overrides, self.decoding_dtype, compiled=False)
         prompts = list(map(self._prompt, examples))
         encoding = network.encode(prompts, dropout=False)
-        return self.tokens.texts(likeliest(encoding, self.tokens.output_format, self.device, self.settings, prompts))
+        drafts = prompts if getattr(self.model.config, "share_encoder_decoder_embeddings", True) else ()
+        return self.tokens.texts(likeliest(encoding, self.tokens.output_format, self.device, self.settings, drafts))
 
     def _merged(self, device: torch.device) -> Mapping[Tensor, Tensor]:
         """Overrides that give the plain model which a checkpoint holds."""

@@ -16,6 +16,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from rlnlg.errors import PeerLost
 from rlnlg.runtime.group import in_buckets
 
 UNIT_BYTES = 2**26
@@ -112,11 +113,15 @@ class Shards:
 
     @torch.enable_grad()
     def _reduce(self, unit: Any, names: list[str]) -> None:
-        for name, whole in zip(names, unit.weights, strict=True):
-            weight = self.weights[name]
-            whole.grad = torch.zeros_like(whole) if weight.grad is None else weight.grad
-            weight.grad = None
-        unit(torch.zeros((), device=self.device, requires_grad=True)).backward()
+        try:
+            for name, whole in zip(names, unit.weights, strict=True):
+                weight = self.weights[name]
+                whole.grad = torch.zeros_like(whole) if weight.grad is None else weight.grad
+                weight.grad = None
+            unit(torch.zeros((), device=self.device, requires_grad=True)).backward()
+        except RuntimeError as error:  # the others would take the next unit for this one
+            self.unreduced.clear()
+            raise PeerLost(str(error)) from error
 
     @contextmanager
     def standing_in(self, values: Mapping[str, Tensor]) -> Iterator[None]:

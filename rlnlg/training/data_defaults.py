@@ -60,7 +60,8 @@ def _with_device(experiment: Experiment) -> Experiment:
         return experiment
     import torch
 
-    has_gpu = experiment.config.wait_for == "gpus" or torch.cuda.is_available()
+    wait_for = experiment.config.wait_for
+    has_gpu = wait_for == "gpus" if wait_for else torch.cuda.is_available()
     return experiment.with_settings(sized_for="gpu" if has_gpu else "cpu")
 
 

@@ -20,6 +20,9 @@ def report_on_data(experiment: Experiment, policy: Policy, trained: set[str]) ->
     which = "evenly spaced training" if len(rows) < len(experiment.splits.train) else "training"
     if cut := sum(map(policy.is_cut, rows)):
         say(f"{cut} of {len(rows)} {which} sources are cut to max_source_tokens ({limit})")
+    most_references = max(len(row.references) for row in rows)
+    rows = evenly_spaced(rows, max(SURVEYED_ROWS // max(most_references, 1), 1))
+    which = "evenly spaced training" if len(rows) < len(experiment.splits.train) else "training"
     if experiment.config.task != "extract" and (changed := changed_references(policy, rows, experiment.config)):
         total = sum(len(row.references) for row in rows)
         say(f"{len(changed)} of {total} {which} references do not survive the tokeniser: {changed[0]}")

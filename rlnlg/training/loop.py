@@ -21,6 +21,7 @@ from rlnlg.data.splits import evenly_spaced, source_key
 from rlnlg.envs import GenerationVectorEnv
 from rlnlg.errors import Interrupted, UserError, is_out_of_memory
 from rlnlg.models.factory import create_policy
+from rlnlg.models.policy import unwrapped
 from rlnlg.rewards import Mix, RewardError
 from rlnlg.rewards.journal import Journal, TrainerState, mean_figures
 from rlnlg.runtime.group import ALONE, Group
@@ -33,7 +34,7 @@ from rlnlg.training.batches import Batches
 from rlnlg.training.data_survey import fit_guard, report_on_data
 from rlnlg.training.experiment import Experiment
 from rlnlg.training.logs import Log
-from rlnlg.training.memory import fitting_tokens
+from rlnlg.training.memory import fit_validation, fitting_tokens, pretrained_on_gpu
 from rlnlg.training.optimiser import Optimiser
 from rlnlg.training.validation import Validation, validate
 
@@ -65,6 +66,7 @@ class Trainer:
             self.config, experiment.model, experiment.splits, last.manifest["start"] if last else None
         )
         self.policy, self.start_record, self.rows = start.policy, start.record, start.rows
+        fit_validation(self.policy)
         self.guard = fit_guard(experiment, self.policy)
         return self.start_record["checksum"]
 
@@ -81,10 +83,17 @@ class Trainer:
         """Sizes the micro-batches, if the config leaves that to the device, and says what the stage runs on."""
         group, config = self.group, self.config
         shares = group.size if group.is_sharded else 1
-        if not config.batch_tokens:
-            self.agent.batch_tokens = min(group.gather(partial(fitting_tokens, self.policy, config, shares)))
+        is_default = "batch_tokens" not in self.experiment.given_keys  # the command's machine may have had no GPU
+        if not config.batch_tokens or (is_default and pretrained_on_gpu(self.policy)):
+            fitting = partial(fitting_tokens, self.policy, config, shares, has_moments=self.step > 0)
+            self.agent.batch_tokens = min(group.gather(fitting))
         workers = f", on {group.size} {'sharded ' * group.is_sharded}workers" if group.size > 1 else ""
         say(f"{config.agent} trains on {device_name(self.policy.device)} in {config.precision}{workers}")
+        if config.shard and group.size == 1:
+            say("one worker holds all the weights, so shard saves no memory")
+        is_narrow = getattr(unwrapped(self.policy), "decoding_dtype", None) == torch.bfloat16
+        if is_narrow and config.eval_every and config.eval_precision != "bf16":
+            say("no worker holds the weights in fp32, so validation is in bf16, and may differ from the checkpoint's")
 
     def _load(self) -> None:
         experiment, store = self.experiment, self.store

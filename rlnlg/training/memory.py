@@ -1,4 +1,4 @@
-"""How many tokens a micro-batch may hold, from the memory that the device has left."""
+"""Fitting a pretrained generator's training to the memory that its GPU has left."""
 
 import torch
 
@@ -16,15 +16,29 @@ USED_SHARE = 0.7
 """Of the free memory. The rest is for fragmentation, the rewards' models and long sources."""
 
 
-def fitting_tokens(policy: Policy, config: Config, shares: int) -> int:
-    """The budget for a pretrained policy whose gradients are not yet allocated, and are divided into `shares`."""
-    if policy.device.type != "cuda":
+def pretrained_on_gpu(policy: Policy) -> PretrainedPolicy | None:
+    inner = unwrapped(policy)
+    return inner if isinstance(inner, PretrainedPolicy) and policy.device.type == "cuda" else None
+
+
+def _weights(pretrained: PretrainedPolicy) -> int:
+    return sum(weight.numel() for weight in pretrained.model.parameters())
+
+
+def fit_validation(policy: Policy) -> None:
+    """Makes a bf16 LoRA policy validate as it trains, if there is no room for an exact copy with the adapter merged."""
+    pretrained = pretrained_on_gpu(policy)
+    if pretrained and pretrained.lora and 4 * _weights(pretrained) > free_gpu_bytes() * USED_SHARE:
+        pretrained.decoding_dtype = pretrained.dtype
+
+
+def fitting_tokens(policy: Policy, config: Config, shares: int, has_moments: bool) -> int:
+    """The tokens of a micro-batch. The gradients, and Adam's moments, are divided into `shares`."""
+    if (pretrained := pretrained_on_gpu(policy)) is None:
         return CPU_TOKENS
-    pretrained = unwrapped(policy)
-    assert isinstance(pretrained, PretrainedPolicy)
-    weights = sum(weight.numel() for weight in pretrained.model.parameters())
-    trained = sum(weight.numel() for weight in policy.trainable().values())
-    to_come = 12 * trained / shares + 2 * weights * (pretrained.dtype == torch.bfloat16)  # gradients, Adam, a cast
+    weights, trained = _weights(pretrained), sum(weight.numel() for weight in policy.trainable().values())
+    is_cast = pretrained.dtype == torch.bfloat16 and not (config.lora or shares > 1)
+    bytes_to_come = (4 if has_moments else 12) * trained / shares + 2 * weights * is_cast
     token_bytes = ACTIVATIONS_A_WEIGHT * pretrained.dtype.itemsize * weights / policy.state_width
     token_bytes *= CHECKPOINTED_SHARE if config.activation_checkpointing else 1
-    return max(int((free_gpu_bytes() - to_come) * USED_SHARE / token_bytes), 1)
+    return max(int((free_gpu_bytes() - bytes_to_come) * USED_SHARE / token_bytes), 1)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
 from rlnlg.config import Config
+from rlnlg.errors import PeerLost
 from rlnlg.models.lora import linear_matrices
 from rlnlg.models.policy import Policy, PolicyWrapper, unwrapped
 from rlnlg.models.pretrained import PretrainedPolicy
@@ -42,12 +43,20 @@ class ShardedGroup(Group):
     def gather(self, work: Callable[[], Result]) -> list[Result]:
         def work_and_serve() -> Result:
             try:
-                return work()
-            finally:
-                while request := next(filter(None, self.inner.gather(lambda: None)), None):
-                    self._serve(*request)
+                result = work()
+            except PeerLost:
+                raise
+            except BaseException:
+                self._serve_the_rest()
+                raise
+            self._serve_the_rest()
+            return result
 
         return self.inner.gather(work_and_serve)
+
+    def _serve_the_rest(self) -> None:
+        while request := next(filter(None, self.inner.gather(lambda: None)), None):
+            self._serve(*request)
 
     def together(self, service: str, *arguments: Any) -> Any:
         """Runs a service in every worker. It is called inside `gather`, by one or by all."""

@@ -8,6 +8,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, TypedDict
 
+from rlnlg.cluster import torchrun
 from rlnlg.cluster.workers import Workers
 from rlnlg.config import Config, Layer, Placement, Scope
 from rlnlg.config.schema import RL_KEYS
@@ -113,7 +114,7 @@ def _label(value: Any) -> str:
 
 def _prepare(layers: Sequence[Layer], shared: SharedInputs) -> list[Experiment]:
     is_mle = named_stage(layers) == "mle"
-    with keeping_to_cpu():  # trials always run in other processes
+    with keeping_to_cpu(not torchrun.processes()):  # under Ray, even one worker is another process
         return prepare(layers, ["mle"], need_test=True, shared=shared) if is_mle else prepare_run(layers, shared)
 
 

@@ -15,7 +15,7 @@ from rlnlg.data.example import Example
 from rlnlg.envs import TokenGenerationEnv
 from rlnlg.models.generation import decode
 from tests.families import FAMILIES, fairseq, marian, write_family
-from tests.tiny import edit_json, generate_alone, load_alone, read_rows, write_rows
+from tests.tiny import WORDS, edit_json, generate_alone, load_alone, read_rows, tiny_policy, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
 
@@ -300,3 +300,10 @@ def test_a_checkpoint_that_was_trained_with_an_unfilled_field_still_opens(tmp_pa
     manifest = tmp_path / "run/best/rlnlg.json"
     edit_json(manifest, config=json.loads(manifest.read_text())["config"] | {"prompt": "{text}"})
     assert load_policy(tmp_path / "run").settings.prompt == "{text}"
+
+
+def test_marian_with_a_smaller_vocabulary_for_outputs_drafts_nothing_from_its_source():
+    sizes = {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": 12}
+    fast, general = (tiny_policy("marian", fast, model_changes=sizes) for fast in (True, False))
+    rows = [Example("1", " ".join(f"{word} old" for word in WORDS))]
+    assert fast.generate(rows) == general.generate(rows)

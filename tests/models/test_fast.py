@@ -6,8 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlnlg.config import Generation
 from rlnlg.models import decoding
+from rlnlg.models.dropout import drop
 from rlnlg.models.fast import FastNetwork, kv_cache, static_step
-from rlnlg.models.fast.transformer import drop
 from rlnlg.models.general import GeneralNetwork
 from rlnlg.models.lora import Lora
 from rlnlg.models.policy import Sampling

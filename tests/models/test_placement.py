@@ -5,6 +5,7 @@ import torch
 
 import rlnlg
 from rlnlg.config.parts import ARCHITECTURES
+from rlnlg.rewards import load_reward
 from rlnlg.rewards.learned.causal import CausalModel
 from rlnlg.rewards.learned.cloze import ClozeModel
 from rlnlg.rewards.learned.inference import InferenceModel
@@ -12,7 +13,7 @@ from rlnlg.rewards.learned.matching import TokenMatcher
 from tests.architectures import COMBINATIONS, SIZES, rows_for
 from tests.articles import tiny_encoder
 from tests.fake_gpu import CUDA, WrongDevice, fake_gpu
-from tests.tiny import saved, tiny_model, tokenizer_for, toy_rows
+from tests.tiny import saved, tiny_model, tokenizer_for, toy_examples, toy_rows
 
 pytestmark = [
     pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests use the real GPU"),
@@ -103,7 +104,7 @@ def test_judges_give_the_same_scores(tmp_path, causal_folder):
             *next(TokenMatcher(bert, 1).best_matches([texts]))[0],
             *ClozeModel(bert, torch.float32).shortfalls([[0, 5, 6, 2]], [[1, 2]], 2)[0],
             *CausalModel(str(causal_folder)).measure(texts, False)[:, 0],
-            *rlnlg.evaluate(texts, ROWS[:2], metrics=f"reward_model(model={nli}, label=neutral)")["scores"].values(),
+            *load_reward(f"reward_model(model={nli}, label=neutral)")(texts, toy_examples(2)).total,
         ]
 
     expected = scores()

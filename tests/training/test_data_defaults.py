@@ -131,3 +131,21 @@ def test_a_decoder_only_models_rate_follows_its_width_unless_one_is_given(tmp_pa
 
     assert rates() == [1e-4, 1.5e-5]
     assert rates(rl_lora=8, mle_lr=0.5) == [0.5, 1.5e-4]
+
+
+def test_a_gpu_gets_larger_batches_more_of_them_and_micro_batches_that_fit_it():
+    rows = rows_of(4000, 10, 10)
+    mle, rl = (stage.config for stage in stages(rows, sized_for="gpu"))
+    assert (mle.batch_size, mle.steps, rl.batch_size, rl.steps, rl.batch_tokens) == (64, 500, 32, 500, 0)
+    _, rl = (stage.config for stage in stages(rows, sized_for="gpu", batch_size=16, batch_tokens=99))
+    assert (rl.batch_size, rl.steps, rl.batch_tokens) == (16, 1000, 99)
+
+
+@pytest.mark.parametrize(("first", "batch_size"), [("gpu", 64), ("cpu", 32)])
+def test_a_run_keeps_its_sizes_when_it_resumes_on_another_device(first, batch_size, options, monkeypatch):
+    del options["batch_size"]
+    for steps, device in enumerate((first, "cpu" if first == "gpu" else "gpu"), 1):
+        found = lambda experiment, device=device: experiment.with_settings(sized_for=device)  # noqa: E731
+        monkeypatch.setattr("rlnlg.training.data_defaults._with_device", found)
+        assert rlnlg.train(**options, steps=steps, eval_every=0)["step"] == steps
+    assert f"batch_size: {batch_size}\n" in (options["out"] / "config.yaml").read_text()

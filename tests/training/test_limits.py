@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import rlnlg
+from rlnlg.models.fast.scoring import PackedScoring
+from rlnlg.models.pretrained import PretrainedPolicy
 from tests.tiny import assert_same_run, load_alone, toy_rows
 
 
@@ -38,7 +40,11 @@ def fail_as_safetensors_does(*_):
     [
         ("rlnlg.training.loop.save_file", write_to_a_full_device, "the disk is full; free some space"),
         ("rlnlg.training.loop.save_file", fail_as_safetensors_does, "the disk is full; free some space"),
-        ("rlnlg.agents.mle.Mle.updates", lambda *_: torch.empty(2**58), "out of memory; lower --batch-tokens"),
+        (
+            "rlnlg.agents.mle.Mle.updates",
+            lambda *_: torch.empty(2**58),
+            "out of memory; give --activation-checkpointing",
+        ),
     ],
 )
 def test_running_out_leaves_the_last_checkpoint_whole_and_says_what_to_change(
@@ -54,3 +60,39 @@ def test_running_out_leaves_the_last_checkpoint_whole_and_says_what_to_change(
     for out in (options["out"], tmp_path / "whole"):
         rlnlg.train(**options | {"out": out}, steps=4)
     assert_same_run(options["out"], tmp_path / "whole")
+
+
+@pytest.mark.parametrize("agent", ["mle", "grpo"])
+def test_a_micro_batch_that_does_not_fit_is_halved_and_the_run_is_the_same(agent, options, tmp_path, capsys):
+    options |= {"agent": agent, "batch_size": 7, "steps": 3, "precision": "fp64", "dropout": False, "eval_every": 0}
+    options |= {"order": "random", **({"kl": 0.1} if agent == "grpo" else {})}
+    rlnlg.train(**options | {"out": tmp_path / "roomy"})
+    score, fitted = PackedScoring.score, []
+
+    def within_memory(encoding, actions, *rest):
+        """Three sources fit once, so that the memory runs out with a gradient half summed."""
+        if len(actions.ids) > (2 if any(fitted) else 3):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        fitted.append(torch.is_grad_enabled())
+        return score(encoding, actions, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PackedScoring, "score", within_memory)
+        rlnlg.train(**options)
+    assert capsys.readouterr().err.count("out of memory, so micro-batches now hold") >= 2
+    assert_same_run(tmp_path / "roomy", options["out"], tolerance=1e-9)
+
+
+def test_decoding_halves_a_batch_that_does_not_fit_until_one_source_does_not(model_folder, monkeypatch):
+    generator, rows, generate = rlnlg.load(model_folder), toy_rows(9), PretrainedPolicy.generate
+    expected = generator(rows)
+    for most in (2, 0):
+        monkeypatch.setattr(
+            PretrainedPolicy,
+            "generate",
+            lambda policy, batch, most=most: generate(policy, batch) if len(batch) <= most else torch.empty(2**58),
+        )
+        if most:
+            assert generator(rows) == expected
+    with pytest.raises(RuntimeError, match="allocate"):
+        generator(rows)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from rlnlg.models.dropout import drop
 from rlnlg.models.lora import LowRank, NewRows
 from rlnlg.runtime.hardware import can_prepack, least_matmul_rows
 from rlnlg.runtime.matmul import linear
@@ -197,16 +198,3 @@ def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, sc
     else:
         attended = F.scaled_dot_product_attention(query, key, value, bias, dropout, scale=scale)
     return attended.transpose(1, 2).flatten(2)
-
-
-def drop(values: Tensor, rate: float) -> Tensor:
-    """Dropout, with a faster source of random numbers on a CPU."""
-    if not rate:
-        return values
-    if not values.is_cpu:
-        return F.dropout(values, rate)
-    # The CPU draws random numbers one at a time; four 16-bit ones from each draw are three times as fast.
-    draws = torch.empty((values.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    uniform = draws.view(torch.int16)[: values.numel()].view(values.shape)
-    kept = uniform >= round(rate * 2**16) - 2**15
-    return values * kept.to(values.dtype).div_(1 - rate)

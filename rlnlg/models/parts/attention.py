@@ -1,7 +1,11 @@
 """The decoder's attention functions: additive, bilinear, intra-temporal and graph-based."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+
+from rlnlg.models.parts.reuse import PendingGradient, Reused, times
 
 DAMPING = 0.9
 
@@ -13,7 +17,7 @@ def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
 
 def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
     """Sums values (rows, length, width) by weights (rows, length), giving (rows, width)."""
-    return torch.bmm(weights[:, None], values)[:, 0]
+    return torch.bmm(weights.unsqueeze(1), values).squeeze(1)
 
 
 class Attention(nn.Module):
@@ -32,14 +36,58 @@ class Attention(nn.Module):
         if coverage:
             self.coverage = nn.Parameter(torch.randn(query) * 0.1 if self.is_additive else -torch.ones(1))
 
-    def forward(self, query: Tensor, keys: Tensor, coverage: Tensor | None = None) -> Tensor:
+    def forward(self, query: Tensor, keys: Tensor | Reused, coverage: Tensor | None = None) -> Tensor:
         if not self.is_additive:
-            scores = torch.bmm(query[:, None], keys.mT)[:, 0]
+            scores = times(query.unsqueeze(1), keys, transposed=True).squeeze(1)
             return scores if coverage is None else scores + coverage * self.coverage
-        sums = keys + self.query(query)[:, None]
+        keys = keys if isinstance(keys, Reused) else Reused(keys)
+        shifts = self.query(query).unsqueeze(1)
+        amounts = shifts.new_ones(*keys.values.shape[:2], 1)
         if coverage is not None:
-            sums = sums.addcmul_(coverage[..., None], self.coverage)
-        return sums.tanh_() @ self.score.weight[0]
+            shifts = torch.cat([shifts, self.coverage.expand_as(shifts)], dim=1)
+            amounts = torch.cat([amounts, coverage.unsqueeze(2)], dim=2)
+        weight = self.score.weight.squeeze(0)
+        return _AdditiveScores.apply(amounts, shifts, weight, keys.link, keys.values, keys.pending)
+
+
+class _AdditiveScores(torch.autograd.Function):
+    """`tanh(keys + amounts @ shifts) @ weight`, in few passes over the keys.
+
+    It computes tanh(x) as 2 sigmoid(2x) - 1, which a CPU does three times as fast.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        amounts: Tensor,  # (rows, length, terms)
+        shifts: Tensor,  # (rows, terms, width)
+        weight: Tensor,  # (width,)
+        link: Tensor,
+        keys: Tensor,  # (rows, length, width)
+        pending: PendingGradient,
+    ) -> Tensor:
+        sigmoids = torch.add(2 * shifts[:, :1], keys, alpha=2)  # the first amount is always 1
+        if shifts.shape[1] > 1:
+            sigmoids.baddbmm_(amounts[..., 1:].contiguous(), shifts[:, 1:], alpha=2)
+        ctx.save_for_backward(amounts, shifts, weight, sigmoids.sigmoid_())
+        ctx.pending = pending
+        return sigmoids @ (2 * weight) - weight.sum()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (amounts, shifts, weight, sigmoids), gradient = ctx.saved_tensors, gradients[0]
+        slopes = torch.ops.aten.sigmoid_backward(gradient[..., None].expand_as(sigmoids), sigmoids)
+        scale = 4 * weight  # the gradient of tanh's input is slopes * scale
+        if ctx.needs_input_grad[3]:
+            ctx.pending.add(slopes, scale)
+        return (
+            slopes @ (shifts * scale).mT if ctx.needs_input_grad[0] else None,
+            amounts.mT @ slopes * scale,
+            2 * (gradient.flatten() @ sigmoids.flatten(0, 1)) - gradient.sum(),
+            None,
+            None,
+            None,
+        )
 
 
 def intra_temporal_scores(scores: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -19,6 +19,7 @@ from rlnlg.models.parts.attention import (
     rank_gains,
     weighted_sum,
 )
+from rlnlg.models.parts.reuse import times
 from rlnlg.models.parts.sc_lstm import ScLstmCell
 from rlnlg.models.parts.source_encoder import EncoderOutput, RowTensors
 
@@ -29,8 +30,8 @@ CELLS = {"rnn": nn.RNNCell, "gru": nn.GRUCell, "lstm": nn.LSTMCell, "sc-lstm": n
 class DecoderState(RowTensors):
     """What one step of the decoder leaves for the next. An optional part's field is None until its first step."""
 
-    hidden: Tensor  # (rows, layers, size)
-    cell: Tensor  # the same shape, for an LSTM
+    hidden: list[Tensor]  # (rows, size) for each layer
+    cell: list[Tensor]  # the same, for an LSTM
     context: Tensor  # (rows, width)
     after_stop: Tensor  # (rows,): whether the last token read was one that ends sentences
     sentence_end: Tensor  # (rows, size): the state that ended the last sentence
@@ -40,6 +41,24 @@ class DecoderState(RowTensors):
     past_states: Tensor | None = None  # (rows, steps, size): for intra-decoder attention
     ranks: Tensor | None = None  # (rows, segments): the PageRank of the source's sentences
     sentence_weights: Tensor | None = None  # (rows, segments): the attention that those ranks gave
+
+
+@dataclass
+class Recurrence(RowTensors):
+    """What one step computes on its way to the next. The field of a part that is switched off is None."""
+
+    embedded: Tensor
+    hidden: Any = None
+    context: Any = None
+    earlier_context: Any = None
+    own_context: Any = None  # of intra-decoder attention
+    token_weights: Any = None
+    segment_weights: Any = None
+    contexts: Any = None
+    earlier_coverage: Any = None
+    cohesion_loss: Any = None
+    slots_left: Any = None
+    slot_drop_loss: Any = None
 
 
 @dataclass(frozen=True)
@@ -112,8 +131,8 @@ class RecurrentDecoder(nn.Module):
         zeros = memory.summary.new_zeros
         hidden, cell = self.bridge(memory.summary).view(rows, 2, -1, self.size).unbind(1)
         return DecoderState(
-            hidden=hidden.tanh(),
-            cell=cell,
+            hidden=list(hidden.tanh().unbind(1)),
+            cell=list(cell.unbind(1)),
             context=zeros(rows, self.context_width),
             after_stop=zeros(rows, dtype=torch.bool),
             sentence_end=zeros(rows, self.size),
@@ -121,48 +140,55 @@ class RecurrentDecoder(nn.Module):
             act=memory.act,
         )
 
-    def forward(self, embedded: Tensor, is_stop: Tensor, state: DecoderState, memory: EncoderOutput) -> DecoderOutput:
+    def forward(self, embedded: Tensor, is_stop: Tensor, state: DecoderState, memory: EncoderOutput) -> Recurrence:
         """Reads one token for each row, and updates `state` in place. `is_stop` marks tokens that end sentences."""
-        # These stand where a part is switched off.
-        zeros = embedded.new_zeros(len(embedded))
-        cohesion_loss = coverage_loss = slots_left = slot_drop_loss = zeros
-        attention = copy_probs = torch.zeros_like(state.coverage)
-        p_gen = zeros + 1
-
         ends_sentence = is_stop & ~state.after_stop
         state.after_stop = is_stop
+        step = Recurrence(embedded, earlier_context=state.context if self.has_agents else None)
         if self.parts.cohesion_weight:
-            cohesion_loss = self._track_sentence_ends(ends_sentence, state)
+            step.cohesion_loss = self._track_sentence_ends(ends_sentence, state)
 
-        earlier_context = state.context
         earlier_act = state.act
-        hidden = self._run_cells(embedded, state, memory)
-        first_cell = self.cells[0]
-        if isinstance(first_cell, ScLstmCell):
-            slots_left, slot_drop_loss = first_cell.losses(earlier_act, state.act)
-        decoder_features = [hidden]
+        step.hidden = hidden = self._run_cells(embedded, state, memory)
+        if isinstance(first_cell := self.cells[0], ScLstmCell):
+            step.slots_left, step.slot_drop_loss = first_cell.losses(earlier_act, state.act)
         if self.own_past:
-            decoder_features.append(self._attend_to_earlier_states(hidden, state))
+            step.own_context = self._attend_to_earlier_states(hidden, state)
 
         if self.words:
             attended = self._attend_to_source(hidden, ends_sentence, state, memory)
-            attention = self._flat_attention(attended)
+            step.token_weights, step.segment_weights, step.contexts = attended
             state.context = self._with_facts(self._source_context(attended), hidden, memory)
-            if self.switch:
-                p_gen, copy_probs = self._generate_or_copy(attended, [*decoder_features, embedded])
             if self.parts.coverage:
-                coverage_loss = self._track_coverage(attention, state)
+                step.earlier_coverage = state.coverage
+                state.coverage = state.coverage + self._flat_attention(attended)
+        step.context = state.context
+        return step
 
-        contexts = [state.context, earlier_context] if self.has_agents else [state.context]
-        features = torch.cat([*decoder_features, *contexts], dim=1)
-        return DecoderOutput(
-            hidden, features, attention, copy_probs, p_gen, coverage_loss, cohesion_loss, slots_left, slot_drop_loss
-        )
+    def read_out(self, step: Recurrence, length: int) -> DecoderOutput:
+        """All that no later step depends on. Teacher forcing calls it once, on the rows of all its steps."""
+        # These stand where a part is switched off.
+        zeros = step.hidden.new_zeros(len(step.hidden))
+        attention = copy_probs = zeros[:, None].expand(-1, length)
+        p_gen, coverage_loss = zeros + 1, zeros
+
+        decoder_features = _present(step.hidden, step.own_context)
+        if self.words:
+            attended = SourceAttention(step.token_weights, step.segment_weights, step.contexts)
+            attention = self._flat_attention(attended)
+            if self.switch:
+                p_gen, copy_probs = self._generate_or_copy(attended, [*decoder_features, step.embedded])
+            if self.parts.coverage:
+                coverage_loss = attention.minimum(step.earlier_coverage).sum(1)  # See et al., 2017
+        features = torch.cat([*decoder_features, *_present(step.context, step.earlier_context)], dim=1)
+        optional_losses = step.cohesion_loss, step.slots_left, step.slot_drop_loss
+        losses = [zeros if loss is None else loss for loss in optional_losses]
+        return DecoderOutput(step.hidden, features, attention, copy_probs, p_gen, coverage_loss, *losses)
 
     def _track_sentence_ends(self, ends_sentence: Tensor, state: DecoderState) -> Tensor:
         """Keeps the state that ends a sentence, and returns its cosine with the one that ended the sentence before."""
-        cosine = F.cosine_similarity(state.hidden[:, -1], state.sentence_end) * ends_sentence
-        state.sentence_end = torch.where(ends_sentence[:, None], state.hidden[:, -1], state.sentence_end)
+        cosine = F.cosine_similarity(state.hidden[-1], state.sentence_end) * ends_sentence
+        state.sentence_end = torch.where(ends_sentence[:, None], state.hidden[-1], state.sentence_end)
         return cosine
 
     def _run_cells(self, embedded: Tensor, state: DecoderState, memory: EncoderOutput) -> Tensor:
@@ -171,7 +197,7 @@ class RecurrentDecoder(nn.Module):
         inputs = torch.cat([embedded, state.context, *entity], dim=1)
         hiddens: list[Tensor] = []
         cells: list[Tensor] = []
-        for layer, hidden, cell in zip(self.cells, state.hidden.unbind(1), state.cell.unbind(1), strict=True):
+        for layer, hidden, cell in zip(self.cells, state.hidden, state.cell, strict=True):
             if hiddens:
                 inputs = self.dropout(hiddens[-1])
             if isinstance(layer, ScLstmCell):
@@ -182,8 +208,7 @@ class RecurrentDecoder(nn.Module):
                 hidden = layer(inputs, hidden)
             hiddens.append(hidden)
             cells.append(cell)
-        state.hidden = torch.stack(hiddens, dim=1)
-        state.cell = torch.stack(cells, dim=1)
+        state.hidden, state.cell = hiddens, cells
         return hiddens[-1]
 
     def _attend_to_earlier_states(self, hidden: Tensor, state: DecoderState) -> Tensor:
@@ -201,19 +226,19 @@ class RecurrentDecoder(nn.Module):
         scores = self.words(hidden, memory.keys, state.coverage if self.parts.coverage else None)
         if self.parts.intra_temporal:
             scores, state.past_scores = intra_temporal_scores(scores, state.past_scores)
-        token_weights = masked_softmax(scores[:, None], memory.segment_mask)
+        token_weights = masked_softmax(scores.unsqueeze(1), memory.segment_mask)
         if self.segments is None:
-            return SourceAttention(token_weights, torch.ones_like(scores[:, :1]), token_weights @ memory.states)
+            return SourceAttention(token_weights, scores.new_ones(len(scores), 1), times(token_weights, memory.states))
         present = memory.segment_mask.any(-1)
         if self.has_agents:
-            contexts = token_weights @ memory.states
+            contexts = times(token_weights, memory.states)
             agent_weights = masked_softmax(self.segments(hidden, self.segments.keys(contexts)), present)
             return SourceAttention(token_weights, agent_weights, contexts)
         if self.parts.sentence_attention == "pagerank":
             sentence_weights = self._rank_sentences(hidden, ends_sentence, state, memory, present)
         else:
             sentence_weights = masked_softmax(self.segments(hidden, memory.sentence_keys), present)
-        context = sentence_weights[:, None] @ token_weights @ memory.states
+        context = times(sentence_weights[:, None] @ token_weights, memory.states)
         return SourceAttention(token_weights, sentence_weights, context)
 
     def _rank_sentences(
@@ -235,13 +260,13 @@ class RecurrentDecoder(nn.Module):
         """The two levels of attention as one distribution over the source's tokens."""
         if self.segments:
             return weighted_sum(attended.segment_weights, attended.token_weights)
-        return attended.token_weights[:, 0]
+        return attended.token_weights.squeeze(1)
 
     def _source_context(self, attended: SourceAttention) -> Tensor:
         """One context vector a row. With several encoder agents, their contexts are mixed by attention."""
         if self.has_agents:
             return weighted_sum(attended.segment_weights, attended.contexts)
-        return attended.contexts[:, 0]
+        return attended.contexts.squeeze(1)
 
     def _with_facts(self, context: Tensor, hidden: Tensor, memory: EncoderOutput) -> Tensor:
         """Joins the source's context with that of its facts, if it has any, by concatenation or by a gate."""
@@ -261,11 +286,9 @@ class RecurrentDecoder(nn.Module):
         copy_probs = weighted_sum(attended.segment_weights * (-logits).sigmoid(), attended.token_weights)
         return p_gen, copy_probs
 
-    def _track_coverage(self, attention: Tensor, state: DecoderState) -> Tensor:
-        """Adds the attention to the coverage, and returns its overlap with earlier attention (See et al., 2017)."""
-        overlap = attention.minimum(state.coverage).sum(1)
-        state.coverage = state.coverage + attention
-        return overlap
+
+def _present(*tensors: Tensor | None) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor is not None]
 
 
 def _context_width(parts: Parts, encoder_width: int) -> int:

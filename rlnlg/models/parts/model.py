@@ -72,12 +72,14 @@ class Seq2Seq(nn.Module):
         """Encodes the sources, ready for the decoder to attend over."""
         return self.decoder.with_keys(self.reader(sources, self.embed, self.bias.device))
 
-    def step(
-        self, tokens: Tensor, state: DecoderState, memory: EncoderOutput, embedded: Tensor | None = None
-    ) -> DecoderOutput:
-        """Takes one step of the decoder, which updates `state`. `embedded` saves embedding the tokens again."""
-        embedded = self.embed(tokens) if embedded is None else embedded
-        return self.decoder(embedded, self.ends_sentence[self.in_vocabulary(tokens)], state, memory)
+    def is_stop(self, ids: Tensor) -> Tensor:
+        """Whether each token is one that ends sentences."""
+        return self.ends_sentence[self.in_vocabulary(ids)]
+
+    def step(self, tokens: Tensor, state: DecoderState, memory: EncoderOutput) -> DecoderOutput:
+        """Takes one step of the decoder, which updates `state`."""
+        recurrence = self.decoder(self.embed(tokens), self.is_stop(tokens), state, memory)
+        return self.decoder.read_out(recurrence, memory.ids.shape[1])
 
     def _logits(self, step: DecoderOutput) -> Tensor:
         hidden = self.readout(self.dropout(step.features)).tanh()

@@ -4,7 +4,7 @@ A source is divided into segments: it is one segment, or each sentence is one, o
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from rlnlg.config.parts import Parts
 from rlnlg.models.parts.encoders import MaxPooledEncoder, build_encoder, forward_lstm, padded
 from rlnlg.models.parts.graph_encoders import DualGraphEncoder, Edges, build_graph_encoder
+from rlnlg.models.parts.reuse import Reused
 from rlnlg.models.parts.sources import Source
 
 Embed = Callable[[Tensor], Tensor]
@@ -24,9 +25,12 @@ class RowTensors:
 
     def select(self, rows: Tensor | slice) -> Self:
         """The same dataclass with only these rows of each tensor."""
+
+        def selected(value: Any) -> Any:
+            return [layer[rows] for layer in value] if isinstance(value, list) else value[rows]
+
         batch: Any = self
-        tensors = {field.name: getattr(batch, field.name) for field in fields(batch)}
-        return replace(batch, **{name: tensor[rows] for name, tensor in tensors.items() if tensor is not None})
+        return replace(batch, **{name: selected(value) for name, value in vars(self).items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class EncoderOutput(RowTensors):
     """The encoded sources, padded to one length. The decoder calls this its memory."""
 
     ids: Tensor  # (rows, length)
-    states: Tensor  # (rows, length, width)
+    states: Tensor | Reused  # (rows, length, width)
     segment_mask: Tensor  # (rows, segments, length): which tokens each segment has
     summary: Tensor  # (rows, width), which starts the decoder
     act: Tensor  # (rows, entries): the dialogue act, as 0 and 1
@@ -43,7 +47,7 @@ class EncoderOutput(RowTensors):
     fact_mask: Tensor | None = None
     entity: Tensor | None = None  # (rows, embedding size)
     # The states, sentences and facts as the decoder's attentions have projected them.
-    keys: Tensor | None = None
+    keys: Tensor | Reused | None = None
     sentence_keys: Tensor | None = None
     fact_keys: Tensor | None = None
 

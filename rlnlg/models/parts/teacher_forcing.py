@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +10,9 @@ from torch import Tensor
 
 from rlnlg.models.decoding import draw
 from rlnlg.models.parts.attention import weighted_sum
-from rlnlg.models.parts.decoder import DecoderOutput
+from rlnlg.models.parts.decoder import DecoderOutput, Recurrence
 from rlnlg.models.parts.model import LEAST_PROBABILITY, Seq2Seq
+from rlnlg.models.parts.reuse import Reused
 from rlnlg.models.parts.sources import Source
 from rlnlg.models.parts.vocabulary import END
 from rlnlg.models.policy import Actions, Sampling, Scores
@@ -142,18 +143,21 @@ class PartsEncoding:
         self.model.train(self.dropout)
         device = self.memory.ids.device
         shape = actions.ids.shape
-        outputs, indices = self._run_decoder(actions, sampling_rate)
-        acted = actions.mask.flatten()[indices]
-        if not acted.all():
-            outputs = outputs.select(acted.to(device))
-            indices = indices[acted]
-        targets = actions.ids.flatten()[indices].to(device)
-        indices = indices.to(device)
+        steps, indices = self._run_decoder(actions, sampling_rate)
+        acted = actions.mask.flatten()[indices].nonzero()[:, 0]
+        joined = {
+            name: torch.cat([getattr(step, name) for step in steps]).index_select(0, acted.to(device))
+            for name, value in vars(steps[0]).items()
+            if value is not None
+        }
+        outputs = self.model.decoder.read_out(Recurrence(**joined), self.memory.ids.shape[1])
+        targets = actions.ids.flatten()[indices[acted]].to(device)
+        indices = indices[acted].to(device)
         source_ids = self.memory.ids[indices // (shape[1] * shape[2])]
         return TeacherForced(outputs, targets, source_ids, indices, shape)
 
-    def _run_decoder(self, actions: Actions, sampling_rate: float) -> tuple[DecoderOutput, Tensor]:
-        """The decoder's output at each position after the first, and that position's index in the flattened ids."""
+    def _run_decoder(self, actions: Actions, sampling_rate: float) -> tuple[list[Recurrence], Tensor]:
+        """The decoder's step at each position after the first, and each of their rows' index in the flattened ids."""
         model = self.model
         device = self.memory.ids.device
         _, samples, positions = actions.ids.shape
@@ -161,34 +165,32 @@ class PartsEncoding:
         lengths, order = actions.lengths.flatten().sort(descending=True, stable=True)
         ids = actions.ids.flatten(0, 1)[order].to(device)
         memory = self.memory.select(order.to(device) // samples)
-        embedded = model.embed(ids).unbind(1)
         state = model.decoder.start(memory)
-        steps: list[DecoderOutput] = []
-        indices = []
-        for position in range(1, int(lengths[0])):
-            running = int((lengths > position).sum())
+        attended = {name: getattr(memory, name) for name in ("states", "keys") if memory.keys is not None}
+        memory = replace(memory, **{name: Reused(matrices) for name, matrices in attended.items()})  # type: ignore[arg-type]
+        embedded, stops = model.embed(ids).unbind(1), model.is_stop(ids).unbind(1)
+        steps: list[Recurrence] = []
+        for position, running in enumerate((lengths > torch.arange(1, int(lengths[0]))[:, None]).sum(1).tolist()):
             if running <= SHRINK_AT * len(memory.ids):
                 state = state.select(slice(running))
                 memory = memory.select(slice(running))
             rows = len(memory.ids)
-            tokens = ids[:rows, position - 1]
-            inputs = embedded[position - 1][:rows]
+            inputs, is_stop = embedded[position][:rows], stops[position][:rows]
             if sampling_rate and steps:
-                tokens = self._with_sampled_tokens(tokens, steps[-1], memory.ids, sampling_rate)
-                inputs = model.embed(tokens)
-            steps.append(model.step(tokens, state, memory, inputs).select(slice(running)))
-            indices.append(order[:running] * positions + position)
-        joined = [torch.cat([getattr(step, field.name) for step in steps]) for field in fields(DecoderOutput)]
-        return DecoderOutput(*joined), torch.cat(indices)
+                tokens = self._with_sampled_tokens(ids[:rows, position], steps[-1], memory.ids, sampling_rate)
+                inputs, is_stop = model.embed(tokens), model.is_stop(tokens)
+            steps.append(model.decoder(inputs, is_stop, state, memory))
+        firsts = order * positions
+        return steps, torch.cat([firsts[: len(step.embedded)] + number for number, step in enumerate(steps, 1)])
 
     @torch.no_grad()
-    def _with_sampled_tokens(self, tokens: Tensor, before: DecoderOutput, source_ids: Tensor, rate: float) -> Tensor:
+    def _with_sampled_tokens(self, tokens: Tensor, before: Recurrence, source_ids: Tensor, rate: float) -> Tensor:
         """Scheduled sampling (Bengio et al., 2015): some rows read their own draw in place of the given token."""
-        is_sampled = torch.rand(min(len(tokens), len(before.hidden)), device=tokens.device) < rate
-        rows = is_sampled.nonzero()[:, 0]
-        probabilities = self.model.probabilities(before.select(rows), source_ids[rows], self.oov_count)
+        rows = (torch.rand(len(tokens), device=tokens.device) < rate).nonzero()[:, 0]
         if not len(rows):
             return tokens
+        output = self.model.decoder.read_out(before.select(rows), source_ids.shape[1])
+        probabilities = self.model.probabilities(output, source_ids[rows], self.oov_count)
         sampled = draw(safe_log(probabilities), torch.rand_like(rows, dtype=torch.float64))
         return tokens.index_copy(0, rows, sampled)
 

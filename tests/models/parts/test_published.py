@@ -181,13 +181,13 @@ def test_a_lexical_weight_of_zero_is_dress_and_the_lexical_loss_trains_nothing_e
 
 def test_scheduled_sampling_reads_the_models_own_tokens_at_a_rate_that_ramps():
     policy, read = built(model="seq2seq", scheduled_sampling=0.5, sampling_ramp=10), []
-    step, rows = policy.model.step, [LONG] * 200
-    policy.model.step = lambda tokens, *rest: read.append(tokens) or step(tokens, *rest)
+    embed, rows = policy.model.embed, [LONG] * 200
+    policy.model.embed = lambda ids: (ids.shape == (200,) and read.append(ids)) or embed(ids)
     given = policy.targets([LONG], LONG.references).ids[0, 0, 1:-1, None]
     for number, share in ((4, 0.25), (30, 0.5)):
         read.clear()
         policy.supervised_loss(policy.encode(rows), policy.targets(rows, [LONG.references[0]] * 200), number)
-        assert (torch.stack(read[1:]) != given).double().mean().item() == pytest.approx(share, abs=0.06)
+        assert (torch.stack(read) != given).double().mean().item() == pytest.approx(share, abs=0.06)
 
 
 def test_word_vectors_start_the_embeddings(tmp_path):
