@@ -165,9 +165,8 @@ class Cases:
     def scoring_command(self, count: int, systems: list[str]) -> Sides:
         rows = self.summaries(count)
         data = self.written("scored.jsonl", [{key: row[key] for key in ("id", "source", "references")} for row in rows])
-        files = [
-            self.written(f"{name}.jsonl", [{"id": row["id"], "output": row[name]} for row in rows]) for name in systems
-        ]
+        outputs = {name: [{"id": row["id"], "output": row[name]} for row in rows] for name in systems}
+        files = [self.written(f"{name}.jsonl", outputs[name]) for name in systems]
         peer = self.peer_command("library_scoring", {"rows": rows, "rows_a_call": count, "systems": systems})
         arguments = "compare" if len(files) > 1 else "evaluate", *files, "--data", data, "--metrics", OVERLAP
         return {"rlnlg": ours(*arguments), "rouge-score and sacreBLEU": peer}

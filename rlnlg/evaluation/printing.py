@@ -60,5 +60,5 @@ def print_reward_check(check: RewardCheck) -> None:
     _print(
         [["text", "mean reward", "paid at least the reference"], *rows],
         f"{check['n']} examples; {check['outputs_a_second']:.0f} outputs a second",
-        findings or ["The reward gives probe finite number an output, in any order, and prefers the references."],
+        findings or ["The reward gives one finite number an output, in any order, and prefers the references."],
     )

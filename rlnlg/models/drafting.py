@@ -18,7 +18,12 @@ MOST_DRAFTED = 7
 CHEAP_TOKENS = 16
 """A pass over this many tokens costs a CPU little more than one over a single token, as it reads the same weights."""
 LEAST_MATCH = 2
-"""In a larger pass, a row drafts only once this many of its last tokens follow the source."""
+"""A row earns a further drafted token for each so many of its last tokens that follow the source."""
+LONG_SOURCE = 128
+"""From this many tokens, a CPU takes longer to read a source's keys than to attend over them.
+
+In a large pass, drafts pay only by saving those reads.
+"""
 MOST_CANDIDATES = 16
 
 
@@ -49,7 +54,7 @@ class _Output:
         if not places:
             return []
         place = max(places, key=self._match)
-        earned = self._match(place) // LEAST_MATCH
+        earned = self._match(place) // LEAST_MATCH if spare or len(self.source) >= LONG_SOURCE else 0
         return list(self.source[place + 1 :][: min(spare + earned, MOST_DRAFTED, max(2 * spare + 1, 3), room)])
 
     def _match(self, place: int) -> int:

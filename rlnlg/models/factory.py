@@ -138,7 +138,9 @@ def _load_pretrained(location: ModelLocation, settings: Generation, uses_cache: 
             matrix.data = matrix.data.to(dtype)
     elif settings.eval_precision == "bf16":
         say("this machine has no fast bf16, so decoding is in fp32")
-    return PretrainedPolicy(model.to(default_device()), tokenizer, settings, dtype=dtype)
+    policy = PretrainedPolicy(model.to(default_device()), tokenizer, settings, dtype=dtype)
+    policy.fix_weights()
+    return policy
 
 
 def _model_and_tokenizer(location: ModelLocation, settings: Generation, sets_languages: bool) -> tuple[Any, Any]:

@@ -54,6 +54,7 @@ class PretrainedPolicy:
         self.lora = lora
         self.dtype = dtype or model.dtype
         self.decoding_dtype = decoding_dtype(settings, model.dtype)
+        self.is_fixed = False
         self.compiled = compiled
         self.checkpointed = checkpointed
         self.is_causal = not model.config.is_encoder_decoder
@@ -77,6 +78,14 @@ class PretrainedPolicy:
             compiled = compiled and self.compiled
             return FastNetwork(self.model, overrides, output_format, dtype, frozen, compiled, self.checkpointed)
         return (GeneralCausalNetwork if self.is_causal else GeneralNetwork)(self.model, overrides, output_format, dtype)
+
+    @torch.no_grad()
+    def fix_weights(self) -> None:
+        """Promises that the weights will not change, so that decoding lays them out once and not for every batch."""
+        self.is_fixed = True
+        self.network = self._network(dict, self.decoding_dtype, frozen=True)
+        if isinstance(self.network, FastNetwork | CausalNetwork):
+            self.network.prepacked = {}
 
     def trainable(self) -> dict[str, nn.Parameter]:
         trained = self.lora or self.model
@@ -108,7 +117,9 @@ class PretrainedPolicy:
         # Only with LoRA merged in, and not in bf16, does a near tie fall as it does in the exported model.
         is_exact = self.decoding_dtype != torch.bfloat16
         overrides = self._merged(self.device) if is_exact else self.overrides
-        network = self._network(lambda: overrides, self.decoding_dtype, compiled=False)
+        network = (
+            self.network if self.is_fixed else self._network(lambda: overrides, self.decoding_dtype, compiled=False)
+        )
         prompts = list(map(self._prompt, examples))
         encoding = network.encode(prompts, dropout=False)
         drafts = prompts if getattr(self.model.config, "share_encoder_decoder_embeddings", True) else ()

@@ -20,7 +20,7 @@ from rlnlg.models.fast.families import WeightReader
 from rlnlg.models.fast.packing import Packing
 from rlnlg.models.fast.replay import Tape
 from rlnlg.models.fast.scoring import PackedScoring
-from rlnlg.models.fast.transformer import attention
+from rlnlg.models.fast.transformer import Prepacking, attention
 from rlnlg.models.network import Decoder, Overrides
 
 LEAST_SAVED_TOKENS = 128
@@ -37,6 +37,9 @@ class CausalNetwork:
 
     The weights are read and cast again for each encoding, to follow training, or only once if `frozen`.
     """
+
+    prepacked: dict[Any, Tensor] | None = None
+    """Where to keep the weights in the layout of decoding, if they never change."""
 
     def __init__(
         self,
@@ -146,7 +149,8 @@ class CausalEncoding(PackedScoring):
         has_tape = self.is_for_update and self.device.type == "cpu"
         self.tape = Tape(self.sources, samples, positions, self.device) if has_tape else None
         wrap = self.tape.recording if self.tape else None
-        model = CausalModel(self.network.model, self.weights, False, self.sources * samples, wrap)
+        layout = Prepacking(self.sources * samples, self.network.prepacked)
+        model = CausalModel(self.network.model, self.weights, False, layout, wrap)
         after_prompts = model, self.prompts, self.last_tokens, self.last_positions, samples
         if is_static:
             return StaticDecoder(CausalStep(*after_prompts, positions), self.sources, samples, self.device)

@@ -17,7 +17,7 @@ from transformers import AttentionInterface, GradientCheckpointingLayer
 
 from rlnlg.models.fast.families import WeightReader
 from rlnlg.models.fast.norm import rms_norm
-from rlnlg.models.fast.transformer import Function, Linear
+from rlnlg.models.fast.transformer import Function, Linear, Prepacking
 from rlnlg.models.lora import is_linear
 from rlnlg.runtime.hardware import can_prepack
 
@@ -89,7 +89,7 @@ class _TokenWise(nn.Module):
 class CausalModel:
     """A copy of a model's modules that shares its weights, with faster linear layers and norms.
 
-    With `decoding_rows`, it is laid out for many products with about that few rows, and without gradients.
+    With a `layout`, it is laid out for many products with few rows, and without gradients.
     `wrap` is given each linear layer but the head, with its number, and returns the layer to use.
     If `checkpointed`, each layer keeps only its input, and runs again in the backward pass.
     """
@@ -99,12 +99,12 @@ class CausalModel:
         model: Any,
         weights: WeightReader,
         dropout: bool,
-        decoding_rows: int = 0,
+        layout: Prepacking | None = None,
         wrap: Callable[[int, Linear], Linear] | None = None,
         checkpointed: bool = False,
     ) -> None:
         self.checkpointed = checkpointed and torch.is_grad_enabled()
-        self.weights, self.dropout, self.decoding_rows = weights, dropout, decoding_rows
+        self.weights, self.dropout, self.layout = weights, dropout, layout
         self.wrap, self.numbers = wrap, count()
         self.config = copy.copy(model.config)
         self.config._attn_implementation = ATTENTION
@@ -139,7 +139,7 @@ class CausalModel:
         return copied
 
     def _laid_out(self, layer: Linear) -> Linear:
-        return layer.prepacked(self.decoding_rows) if self.decoding_rows and can_prepack(layer.weight) else layer
+        return layer.prepacked(self.layout) if self.layout and can_prepack(layer.weight) else layer
 
     def _norm(self, module: Any) -> Function:
         weight = self.weights(module.weight)

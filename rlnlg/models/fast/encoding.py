@@ -14,7 +14,7 @@ from rlnlg.models.fast.kv_cache import CrossAttentionCache, FastDecoder
 from rlnlg.models.fast.packing import Packing
 from rlnlg.models.fast.scoring import PackedScoring
 from rlnlg.models.fast.static_step import EncoderDecoderStep
-from rlnlg.models.fast.transformer import Dropout, Transformer
+from rlnlg.models.fast.transformer import Dropout, Prepacking, Transformer
 from rlnlg.models.network import Decoder, Overrides
 
 ENCODED_AT_ONCE = 1000
@@ -26,6 +26,9 @@ class FastNetwork:
 
     The weights are read and cast again for each encoding, to follow training, or only once if `frozen`.
     """
+
+    prepacked: dict[Any, Tensor] | None = None
+    """Where to keep the weights in the layout of decoding, if they never change."""
 
     def __init__(
         self,
@@ -105,7 +108,8 @@ class FastEncoding(PackedScoring):
     def decoder(self, samples: int, positions: int) -> Decoder:
         device, compiled = self.head.weight.device, self.network.compiled
         if device.type == "cpu" and not compiled:
-            return FastDecoder(self.transformer, self.cross_cache, samples, positions)
+            transformer = self.transformer.for_decoding(Prepacking(self.sources * samples, self.network.prepacked))
+            return FastDecoder(transformer, self.cross_cache, samples, positions)
         static = EncoderDecoderStep(self.transformer, self.cross_cache, samples, positions, compiled)
         return StaticDecoder(static, self.sources, samples, device)
 

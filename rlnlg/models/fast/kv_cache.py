@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rlnlg.models.drafting import LONG_SOURCE
 from rlnlg.models.fast.packing import Grid, end_to_end
 from rlnlg.models.fast.transformer import Attend, Stack, Transformer
-
-LONG_SOURCE = 128
-"""From this many tokens, a CPU takes longer to read a source's keys than to attend over them."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class FastDecoder:
         sources, heads, _, head_width = like.shape
         self.device = like.device
         self.source_cache = _SourceCache(cross_cache)
-        self.transformer = transformer.for_decoding(sources * samples)
+        self.transformer = transformer
         # Self-attention's keys and values: (layers, 2, rows, heads, positions, head width)
         self.cache = like.new_empty(len(cross_cache.layers), 2, sources * samples, heads, positions, head_width)
         self.bias = transformer.decoder.causal_bias(positions, like)

@@ -6,6 +6,7 @@ Tokens are the rows of a matrix, and the caller supplies attention, so the same 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +21,25 @@ from rlnlg.runtime.matmul import linear
 Function = Callable[[Tensor], Tensor]
 Attend = Callable[[int, Tensor], Tensor]
 """Attention, as the caller supplies it: (layer index, projected tokens) -> each token's output"""
+
+
+@dataclass(frozen=True)
+class Prepacking:
+    """Lays matrices out as oneDNN needs them for products with about so many rows."""
+
+    rows: int
+    kept: dict[Any, Tensor] | None = None
+    """Layouts to use again, for matrices that never change. Those for other numbers of rows are dropped."""
+
+    def __call__(self, weight: Tensor, least_rows: int) -> Tensor:
+        kept = {} if self.kept is None else self.kept
+        if kept and next(iter(kept))[0] != self.rows:
+            kept.clear()
+        if (key := (self.rows, weight.data_ptr(), weight.shape)) not in kept:
+            kept[key] = torch.ops.mkldnn._reorder_linear_weight(
+                weight.detach().contiguous(), max(self.rows, least_rows)
+            )
+        return kept[key]
 
 
 @dataclass(frozen=True)
@@ -38,12 +58,11 @@ class Linear:
     def _product(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight, self.bias)
 
-    def prepacked(self, rows: int) -> "Linear":
-        """The same layer, laid out for repeated products with about this many rows, and without gradients."""
+    def prepacked(self, layout: Prepacking) -> "Linear":
+        """The same layer, laid out for repeated products, and without gradients."""
         least_rows = least_matmul_rows(self.weight.dtype)
-        packed = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), max(rows, least_rows))
         padded = self.weight.new_zeros(least_rows, self.weight.shape[1])
-        return PrepackedLinear(packed, self.bias, self.adapter, padded)
+        return PrepackedLinear(layout(self.weight, least_rows), self.bias, self.adapter, padded)
 
 
 @dataclass(frozen=True)
@@ -69,8 +88,8 @@ class Block:
     up: Linear
     down: Linear
 
-    def prepacked(self, rows: int) -> "Block":
-        return Block(self.norm, self.up.prepacked(rows), self.down.prepacked(rows))
+    def prepacked(self, layout: Prepacking) -> "Block":
+        return Block(self.norm, self.up.prepacked(layout), self.down.prepacked(layout))
 
 
 @dataclass(frozen=True)
@@ -82,9 +101,9 @@ class Layer:
     cross_attention: Block | None = None  # up gives queries
     source_kv: Linear | None = None  # gives the source's keys and values
 
-    def prepacked(self, rows: int) -> "Layer":
-        cross_attention = self.cross_attention and self.cross_attention.prepacked(rows)
-        return Layer(self.attention.prepacked(rows), self.feed_forward.prepacked(rows), cross_attention)
+    def prepacked(self, layout: Prepacking) -> "Layer":
+        cross_attention = self.cross_attention and self.cross_attention.prepacked(layout)
+        return Layer(self.attention.prepacked(layout), self.feed_forward.prepacked(layout), cross_attention)
 
 
 @dataclass(frozen=True)
@@ -175,12 +194,12 @@ class Transformer:
         """Runs the decoder and the head, without dropout."""
         return self.head(self.decoder(tokens, positions, attend, cross_attend, Dropout()) * self.head_scale)
 
-    def for_decoding(self, rows: int) -> "Transformer":
-        """The same model, laid out for many products with about this few rows, and without gradients."""
+    def for_decoding(self, layout: Prepacking) -> "Transformer":
+        """The same model, laid out for many products with few rows, and without gradients."""
         if not can_prepack(self.head.weight):
             return self
-        decoder = replace(self.decoder, layers=[layer.prepacked(rows) for layer in self.decoder.layers])
-        return replace(self, decoder=decoder, head=self.head.prepacked(rows))
+        decoder = replace(self.decoder, layers=[layer.prepacked(layout) for layer in self.decoder.layers])
+        return replace(self, decoder=decoder, head=self.head.prepacked(layout))
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, dropout: float) -> Tensor:
