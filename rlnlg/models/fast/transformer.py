@@ -36,9 +36,8 @@ class Prepacking:
         if kept and next(iter(kept))[0] != self.rows:
             kept.clear()
         if (key := (self.rows, weight.data_ptr(), weight.shape)) not in kept:
-            kept[key] = torch.ops.mkldnn._reorder_linear_weight(
-                weight.detach().contiguous(), max(self.rows, least_rows)
-            )
+            rows = max(self.rows, least_rows)
+            kept[key] = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), rows)
         return kept[key]
 
 
