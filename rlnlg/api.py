@@ -23,11 +23,13 @@ from rlnlg.config import (
     Layer,
     Placement,
     Scope,
+    columns_for,
     merged,
     read_layers,
     resolve,
     search,
 )
+from rlnlg.config.layers import settings_in_force
 from rlnlg.data.completion import Completion
 from rlnlg.data.example import Example
 from rlnlg.data.formats import is_plain_text
@@ -43,16 +45,27 @@ from rlnlg.data.output_files import (
     write_output,
 )
 from rlnlg.data.outputs import is_json, write_outputs
+from rlnlg.data.prompt_fields import check_fields
 from rlnlg.data.readers import Data, describe, read_examples, say_columns
+from rlnlg.data.references import with_references
 from rlnlg.data.splits import evenly_spaced, read_split, training_rows
 from rlnlg.data.tasks import task_rows
 from rlnlg.errors import UserError
 from rlnlg.evaluation.comparison import Findings, compare_measured
 from rlnlg.evaluation.entries import Entry, all_runs, read_entries, with_outputs
+from rlnlg.evaluation.export import Export, export_model
 from rlnlg.evaluation.measurements import measure
+from rlnlg.evaluation.notebook import displayed
 from rlnlg.evaluation.report import render_html
 from rlnlg.evaluation.results import Comparison, Evaluation, evaluate_measured
-from rlnlg.evaluation.reward_metrics import Scorer, default_judges, judge_every_row, load_metrics
+from rlnlg.evaluation.reward_metrics import (
+    DefaultJudges,
+    Scorer,
+    default_judges,
+    judge_every_row,
+    load_metrics,
+    without_sources,
+)
 from rlnlg.evaluation.subsets import groups_of, held_out_rows
 from rlnlg.evaluation.systems import (
     System,
@@ -74,16 +87,20 @@ from rlnlg.rewards import Context, Mix, RewardSpec, load_reward
 from rlnlg.rewards.fluency import USUAL_ORDER, model_text, write_arpa
 from rlnlg.rewards.language_check import check_language
 from rlnlg.rewards.reward_check import RewardCheck, check
-from rlnlg.storage import Place, is_address, open_store
+from rlnlg.storage import Place, Store, is_address, open_store
+from rlnlg.storage.places import fetched
 from rlnlg.terminal import say
-from rlnlg.training.pipeline import run_pipeline
+from rlnlg.training.experiment import Experiment
+from rlnlg.training.pipeline import checked_run, run_pipeline
 from rlnlg.training.preparation import named_stage, object_names, prepare
-from rlnlg.training.stage import StageResult, train_stage
+from rlnlg.training.stage import train_stage
 from rlnlg.training.sweep import Sweep, run_sweep
 from rlnlg.training.unused_keys import refuse_unused_keys
+from rlnlg.training.watching import Callback
 
 if TYPE_CHECKING:
     from rlnlg.cluster.submission import Job
+    from rlnlg.training.dry_run import Plan
 
 CHECKED_ROWS = 32
 
@@ -96,22 +113,62 @@ def demo(out: Place = "runs/demo") -> Comparison:
 
 
 @on_first_process
-def run(*configs: Place, out: Place, **options: Any) -> Comparison:
-    """Trains by MLE, then by RL, then compares the two on the test split. Calling it again resumes it."""
+def run(
+    *configs: Place, out: Place | None = None, dry_run: bool = False, callbacks: Sequence[Callback] = (), **options: Any
+) -> Any:
+    """Trains by MLE, then by RL, and returns their comparison on the test split. Calling it again resumes it.
+
+    With `dry_run`, it writes nothing and returns a plan. Each callback gets every row of a stage's log, and may
+    return True to end that stage.
+    """
     layers = _training_layers(configs, options)
+    if dry_run:
+        mle, rl, _ = checked_run(layers)
+        return _plan([*mle, rl], is_run=True)
     with _workers(*layers) as workers:
-        return run_pipeline(layers, open_store(out), workers)
+        return displayed(run_pipeline(layers, _run_folder(out), workers, _listed_callbacks(callbacks)))
 
 
 @on_first_process
-def train(*configs: Place, out: Place, **options: Any) -> StageResult:
-    """Trains one stage: MLE, unless an RL agent or a reward is named. Calling it again resumes it."""
+def train(
+    *configs: Place, out: Place | None = None, dry_run: bool = False, callbacks: Sequence[Callback] = (), **options: Any
+) -> Any:
+    """Trains one stage: MLE, unless an RL agent or a reward is named. Calling it again resumes it.
+
+    `dry_run` and `callbacks` are as for `run`.
+    """
     layers = _training_layers(configs, options)
     stage = named_stage(layers) or ("rl" if "reward" in merged(layers) else "mle")
     with _workers(*layers) as workers:
         [experiment] = prepare(layers, [stage])
         refuse_unused_keys(layers, [experiment])
-        return train_stage(experiment, open_store(out), workers)
+        if dry_run:
+            return _plan([experiment], is_run=False)
+        return train_stage(replace(experiment, callbacks=_listed_callbacks(callbacks)), _run_folder(out), workers)
+
+
+def _plan(stages: Sequence[Experiment], is_run: bool) -> "Plan":
+    from rlnlg.training.dry_run import plan  # it imports torch
+
+    return plan(stages, settings_in_force(*(stage.key_usage for stage in stages)), is_run)
+
+
+def _run_folder(out: Place | None) -> Store:
+    if out is None:
+        raise UserError("out is required: give --out")
+    return open_store(out)
+
+
+def _listed_callbacks(callbacks: Any) -> list[Callback]:
+    listed = [callbacks] if callable(callbacks) else list(callbacks)
+    if not all(map(callable, listed)):
+        raise UserError("callbacks: each must be a function of a row of the log")
+    return listed
+
+
+def export(model: Place, *, out: Place) -> Export:
+    """Writes only what is needed to use a run's model, with a model card, in a new folder."""
+    return export_model(os.fspath(model), open_store(out))
 
 
 @on_first_process
@@ -129,7 +186,7 @@ def sweep(
     """
     layers = _training_layers(configs, options)
     with _workers(*layers) as workers:
-        return run_sweep(layers, search.trials(grid, random, draws), open_store(out), workers)
+        return displayed(run_sweep(layers, search.trials(grid, random, draws), open_store(out), workers))
 
 
 def submit(
@@ -149,6 +206,8 @@ def submit(
     """
     if command not in ("run", "train", "sweep"):
         raise UserError(f"a job is run, train or sweep, not {command}")
+    if unsuited := options.keys() & {"dry_run", "callbacks"}:
+        raise UserError(f"{min(unsuited)}: a job cannot have it")
     grid, random, draws = (
         options.pop(key, None) if command == "sweep" else None for key in ("grid", "random", "draws")
     )
@@ -156,7 +215,7 @@ def submit(
     for trial in search.trials(grid or (), random or (), draws) if command == "sweep" else [{}]:
         _check_job([*layers, trial])
     with tempfile.TemporaryDirectory(prefix="rlnlg-") as folder:
-        bundle = Bundle(Path(folder), resolve(Columns, layers))
+        bundle = Bundle(Path(folder), columns_for(layers, resolve(Generation, layers)))
         final = [_without_replaced_files(layer, merged(layers[index + 1 :])) for index, layer in enumerate(layers)]
         arguments = [command, *(bundle.config(layer) for layer in final if layer)]
         if draws:
@@ -211,7 +270,7 @@ def generate(
     settings, systems = _checked_with_sampling(options), [System(system)]
     refuse_unused_options(systems, settings)
     shared, model = shared_settings(systems, settings), systems[0].model
-    columns = resolve(Columns, [settings])
+    columns = columns_for([settings], shared)
     examples = task_rows(read_split(data, split, columns=columns), shared.task)
     check_outputs([(system_outputs(len(examples)), out)], data, [systems[0].spec])
     systems[0].plan_sampling(
@@ -259,8 +318,9 @@ def _generate_samples(system: System, examples: Sequence[Example], options: Laye
 @on_first_process
 def evaluate(
     system: SystemSpec,
-    data: Data,
+    data: Data | None = None,
     *,
+    references: Place | Sequence[Place] = (),
     split: str = "test",
     group_by: str | None = None,
     scores: Place | None = None,
@@ -268,11 +328,12 @@ def evaluate(
 ) -> Evaluation:
     """A system's scores, each with its signature, and again for each value of the column `group_by`.
 
-    `scores` is a JSON Lines file of each output's own scores.
+    `scores` is a JSON Lines file of each output's own scores. `references` are files that replace the data's own.
     """
-    settings, systems = _checked_with_sampling(options), [System(system)]
-    check_outputs([(SCORES, scores)], data, [systems[0].spec])
-    metrics, examples, context = _scored_rows(systems, data, split, settings)
+    settings, systems, files = _checked_with_sampling(options), [System(system)], _listed(references)
+    check_outputs([(SCORES, scores)], _named_data(data, files), [systems[0].spec, *files])
+    metrics, examples, context = _scored_rows(systems, data, files, split, settings)
+    data = _named_data(data, files)
     groups = groups_of(examples, group_by, systems)
     if groups or scores is not None:
         judge_every_row(metrics)
@@ -288,14 +349,16 @@ def evaluate(
         evaluation.setdefault("groups", {})[name] = evaluate_measured(measured.of_rows(rows))
     if scores is not None:
         write_output(SCORES, scores, row_scores_jsonl(measured))
-    return evaluation
+    return displayed(evaluation)
 
 
 @on_first_process
 def compare(
     systems: Sequence[SystemSpec] | Mapping[str, SystemSpec],
-    data: Data,
+    data: Data | None = None,
     *,
+    references: Place | Sequence[Place] = (),
+    all_pairs: bool = False,
     report: Place | None = None,
     table: Place | Sequence[Place] = (),
     outputs: Place | None = None,
@@ -307,24 +370,27 @@ def compare(
     """Each system, and the task's baselines, against the first. A mapping or `NAME=PATTERN` names and groups them.
 
     `report` is an HTML page, each `table` is Markdown, LaTeX or CSV by its name, `outputs` is a CSV of the texts,
-    and `scores` is a JSON Lines file of each output's own scores.
+    and `scores` is a JSON Lines file of each output's own scores. `all_pairs` also tests each two systems.
     """
+    files = _listed(references)
     settings, entries = _checked_with_sampling(options), read_entries(systems)
     tables = _listed(table)
     if unknown := [path for path in tables if Path(path).suffix.lower() not in FORMATS]:
         raise UserError(f"table: {unknown[0]} must be named {', '.join(FORMATS)}")
     wanted = [(REPORT, report), (SIDE_BY_SIDE, outputs), (SCORES, scores), *((TABLE, path) for path in tables)]
-    check_outputs(wanted, data, [run.spec for run in all_runs(entries)])
-    metrics, examples, context = _scored_rows(all_runs(entries), data, split, settings)
+    check_outputs(wanted, _named_data(data, files), [*(run.spec for run in all_runs(entries)), *files])
+    metrics, examples, context = _scored_rows(all_runs(entries), data, files, split, settings)
     groups = groups_of(examples, group_by, all_runs(entries))
     task, judges = context.settings.task, default_judges(metrics, context, "metrics" not in settings)
+    judges = judges if data is not None else DefaultJudges(obstacle="there are no sources")
+    data = _named_data(data, files)
     if groups or scores is not None:
         judge_every_row([*metrics, *judges.metrics])
     with _workers(settings) as workers:
         entries = with_outputs(entries, task, examples, settings, describe(data), workers)
         measured = measure(entries, examples, metrics, task, workers, judges)
     say_columns(examples)
-    findings = Findings(compare_measured(measured), measured)
+    findings = Findings(compare_measured(measured, all_pairs=all_pairs), measured)
     for name, rows in groups.items():
         findings.comparison.setdefault("groups", {})[name] = compare_measured(measured.of_rows(rows))
     if scores is not None:
@@ -334,13 +400,13 @@ def compare(
     for kind, place, render in ((REPORT, report, render_html), (SIDE_BY_SIDE, outputs, outputs_csv)):
         if place is not None:
             write_output(kind, place, render(findings))
-    return findings.comparison
+    return displayed(findings.comparison)
 
 
 def check_reward(reward: RewardSpec, data: Data | None = None, *, split: str = "train", **options: Any) -> RewardCheck:
     """Tries a reward on some rows of the data, or of the demo's, with sound and with degenerate outputs."""
     with as_file(files("rlnlg.data") / "demo") as packaged:
-        columns = resolve(Columns, [_checked(options)])
+        columns = columns_for([_checked(options)], resolve(Generation, [_checked(options)]))
         rows = cache(lambda: read_split(packaged if data is None else data, split, mix.needs_references, columns))
         mix: Mix = load_reward(reward, Context(resolve(Generation, [_checked(options)]), rows))
         check_language([mix], rows())
@@ -391,15 +457,16 @@ class Generator:
     def __call__(self, texts: str) -> str: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, texts: Iterable[str]) -> list[str]: ...
-    def __call__(self, texts: str | Iterable[str]) -> str | list[str]:
-        if isinstance(texts, str):
+    def __call__(self, texts: Any) -> str | list[str]:
+        if isinstance(texts, str | Mapping):
             return self([texts])[0]
         rows = list(texts)
-        outputs = self._outputs(read_examples(rows)) if rows else []
+        outputs = self._outputs(read_examples(rows, columns=columns_for([], self.settings))) if rows else []
         report_unread(self.name, outputs, self.settings)
         return [str(output) for output in outputs]
 
     def _outputs(self, examples: Sequence[Example]) -> list[Completion]:
+        check_fields(examples, self.settings)
         if self.drawing is None:
             return decode(self.policy, examples)
         groups = sample_outputs(self.policy, examples, self.drawing, self.settings)
@@ -442,17 +509,30 @@ def _checked_with_sampling(options: Layer) -> Layer:
     return {**_checked(others), **sampling}
 
 
+def _named_data(data: Data | None, references: Sequence[Place]) -> Data:
+    """The data or, where there is none, the first file of references, which messages then name."""
+    if data is None and not references:
+        raise UserError("data is required: give --data, or --references")
+    return references[0] if data is None else data
+
+
 def _scored_rows(
-    systems: Sequence[System], data: Data, split: str, options: Layer
+    systems: Sequence[System], data: Data | None, files: Sequence[Place], split: str, options: Layer
 ) -> tuple[list[Scorer], list[Example], Context]:
     refuse_unused_options(systems, options)
-    settings, columns = shared_settings(systems, options), resolve(Columns, [options])
-    context = Context(settings, training_rows(data, columns))
+    settings = shared_settings(systems, options)
+    columns, paths = columns_for([options], settings), [fetched(file) for file in files]
+    context = Context(settings, None if data is None else training_rows(data, columns))
     metrics = load_metrics(settings.metrics, context)
-    needs_references = any(metric.needs_references for metric in metrics)
-    examples = held_out_rows(systems, data, split, options) or read_split(data, split, needs_references, columns)
+    if data is None:
+        for system in (system for system in systems if system.needs_sources):
+            raise UserError(f"{system.name} needs the sources; give --data")
+        metrics, examples = without_sources(metrics, "metrics" not in options), with_references(None, paths)
+    else:
+        needs_references = any(metric.needs_references for metric in metrics) and not paths
+        examples = held_out_rows(systems, data, split, options) or read_split(data, split, needs_references, columns)
+        examples = task_rows(with_references(examples, paths) if paths else examples, settings.task)
     check_language(metrics, examples)
-    examples = task_rows(examples, settings.task)
     for system in systems:
         system.plan_sampling(options, replace(context, settings=own_settings(system, systems, options)), examples)
     return metrics, examples, context

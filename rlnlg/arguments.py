@@ -22,10 +22,11 @@ SUMMARIES = {
     "generate": "write a system's outputs",
     "evaluate": "score a system",
     "compare": "test the differences between systems",
+    "export": "write a run's model with a model card, to hand over",
     "check-reward": "try a reward on sound and on degenerate text",
     "lm": "estimate an n-gram language model for fluency",
 }
-SYSTEM = "a run, a checkpoint, a hub name, a file of outputs, or a baseline: copy, lead-3, oracle, names"
+SYSTEM = "a run, a checkpoint, a hub name, a file of outputs, column:NAME, or a baseline: copy, lead-3, oracle, names"
 LONGEST_DEFAULTS = 110
 """In characters. Where the tasks' defaults take more, the help gives the default task's alone."""
 
@@ -63,6 +64,8 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
         options |= parse(job)[1]
         return command, options | {"configs": [job[0], *options.get("configs", ())]}
     options = vars(parser.parse_intermixed_args(arguments[1:]))
+    if command in JOBS and "out" not in options and "dry_run" not in options:
+        parser.error("the following arguments are required: --out")
     if command == "check-reward" and "reward" not in options:
         parser.error("name the reward to check")
     return command, options
@@ -123,7 +126,10 @@ def _defaults(key: str) -> str:
 def _training(parser: Parser, add_own_arguments: Callable[[Parser], None] | None = None) -> None:
     parser.add_argument("configs", nargs="*", metavar="CONFIG", help="YAML files, merged left to right")
     common, group = Config.keys_in(Scope.COMMON), parser.add_argument_group("Most used")
-    group.add_argument("--out", metavar="DIR", required=True, help="a folder, or an s3:// address (required)")
+    group.add_argument("--out", metavar="DIR", help="a folder, or an s3:// address (required)")
+    if parser.prog != "rlnlg sweep":
+        text = "write nothing; show the settings, and estimate the time, memory and disk from a few steps"
+        group.add_argument("--dry-run", action="store_true", help=text)
     for key in common:
         _add_key(group, key)
     if add_own_arguments:
@@ -164,8 +170,13 @@ def _submit(parser: Parser) -> None:
     parser.add_argument("job", nargs="+", metavar="-- run|train|sweep ...", help="the command, as it would be run here")
 
 
-def _decoded_rows(parser: Parser) -> None:
-    parser.add_argument("--data", required=True, help="the rows: a file, a folder of splits, or hf:NAME (required)")
+def _export(parser: Parser) -> None:
+    parser.add_argument("model", metavar="RUN", help="a run, a stage or a checkpoint")
+    parser.add_argument("--out", metavar="DIR", required=True, help="a new folder (required)")
+
+
+def _decoded_rows(parser: Parser, needs_data: bool = True) -> None:
+    parser.add_argument("--data", required=needs_data, help="the rows: a file, a folder of splits, or hf:NAME")
     parser.add_argument("--split", choices=("train", "validation", "test"), help="the split to read (default: test)")
     group = parser.add_argument_group(Drawing.title)
     for key, field in Drawing.model_fields.items():
@@ -185,7 +196,8 @@ def _generate(parser: Parser) -> None:
 
 
 def _scoring(parser: Parser) -> None:
-    _decoded_rows(parser)
+    _decoded_rows(parser, needs_data=False)
+    parser.add_argument("--references", metavar="FILE", nargs="+", help="files of references, with or without --data")
     parser.add_argument("--group-by", metavar="COLUMN", help="also give the results for each value of this column")
     parser.add_argument("--scores", metavar="FILE.jsonl", help="also write each output's own scores")
 
@@ -203,6 +215,7 @@ def _compare(parser: Parser) -> None:
         help=f"{SYSTEM}; NAME=PATTERN groups seeds; MODEL(key=value) decodes one in its own way",
     )
     _scoring(parser)
+    parser.add_argument("--all-pairs", action="store_true", help="also test each two systems on the primary metric")
     parser.add_argument("--table", metavar="FILE", action="append", help="also write a table as .md, .tex or .csv")
     parser.add_argument("--outputs", metavar="FILE.csv", help="also write the outputs side by side")
     parser.add_argument("--report", metavar="FILE.html", help="also write a page with the outputs")
@@ -232,6 +245,7 @@ COMMANDS: dict[str, tuple[Callable[[Parser], None], str]] = {
     "generate": (_generate, "SYSTEM --data DATA [options]"),
     "evaluate": (_evaluate, "SYSTEM --data DATA [options]"),
     "compare": (_compare, "SYSTEM [SYSTEM ...] --data DATA [options]"),
+    "export": (_export, "RUN --out DIR"),
     "check-reward": (_check_reward, "REWARD [options]"),
     "lm": (_lm, "--data DATA --out FILE.arpa [options]"),
 }

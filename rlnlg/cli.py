@@ -33,9 +33,13 @@ def _execute(arguments: Sequence[str]) -> int:
 
 def _print(command: str, result: Any, options: dict[str, Any]) -> None:
     from rlnlg.data.outputs import as_line
-    from rlnlg.evaluation.printing import print_comparison, print_evaluation, print_reward_check
+    from rlnlg.evaluation.printing import print_comparison, print_evaluation, print_plan, print_reward_check
 
-    if command == "generate":
+    if options.get("dry_run"):
+        print_plan(result)
+    elif command == "export":
+        print(f"wrote {result['out']}: {', '.join(result['files'])}")
+    elif command == "generate":
         if "out" not in options:
             sys.stdout.writelines((as_line(row) if isinstance(row, str) else json.dumps(row)) + "\n" for row in result)
     elif command == "evaluate":

@@ -15,6 +15,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 SECONDS_BETWEEN_LOG_LINES = 30
 
 _prefixes: list[str] = []
+_collectors: list[list[str]] = []
 
 
 def one_line(text: str) -> str:
@@ -24,7 +25,26 @@ def one_line(text: str) -> str:
 
 def say(message: str) -> None:
     """Prints a message on standard error, as one line and without secrets."""
-    console.print("".join(_prefixes) + one_line(safe_message(message)), soft_wrap=True)
+    line = one_line(safe_message(message))
+    for messages in _collectors:
+        messages.append(line)
+    console.print("".join(_prefixes) + line, soft_wrap=True)
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Yields a list that gets each message that is said inside."""
+    _collectors.append([])
+    try:
+        yield _collectors[-1]
+    finally:
+        _collectors.pop()
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 @contextmanager
@@ -51,9 +71,9 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, s
 
     def show(done: int, note: str) -> None:
         nonlocal last_line
-        bar.update(task, completed=done, note=note)
+        bar.update(task, completed=done, note=(note := one_line(safe_message(note))))
         if bar.disable and time.monotonic() - last_line > SECONDS_BETWEEN_LOG_LINES:
-            say(f"{title} {done}/{total} {note}")
+            console.print(f"{''.join(_prefixes)}{title} {done}/{total} {note}", soft_wrap=True)
             last_line = time.monotonic()
 
     with bar:

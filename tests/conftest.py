@@ -100,7 +100,7 @@ def options(model_folder, tmp_path):
     for seed, (split, count) in enumerate({"train": 12, "validation": 8, "test": 8}.items()):
         write_rows(tmp_path / "data" / f"{split}.jsonl", toy_rows(count, seed))
     sizes = {"batch_size": 4, "max_output_tokens": 10, "lr": 0.002, "warmup": 2, "precision": "fp32"}
-    no_opponent = {"control": False, "tune_decoding": False}
+    no_opponent = {"control": False, "tune_decoding": False, "prune": False}
     return {"model": model_folder, "data": tmp_path / "data", "out": tmp_path / "out", **sizes, **no_opponent}
 
 

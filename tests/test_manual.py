@@ -27,6 +27,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 TINY = {"batch_size": 2, "max_output_tokens": 6, "eval_every": 0, "precision": "fp32"}
 QUICK = {"keep": "none", "control": False, "tune_decoding": False}  # tests/training has these defaults
+NEED_A_RUN = ("evaluate", "compare", "export")
 REWARDS = """
 def score(outputs, references):
     return [-len(set(output.split()) ^ set(own[0].split())) for output, own in zip(outputs, references)]
@@ -35,7 +36,7 @@ brevity = score
 
 
 def blocks(page):
-    return re.findall(r"(?ms)^```(bash|python|json)\n(.*?)^```", page.read_text())
+    return re.findall(r"(?ms)^```(bash|python|json|yaml)\n(.*?)^```", page.read_text())
 
 
 @pytest.fixture(scope="module")
@@ -127,15 +128,13 @@ def test_a_pages_commands_and_snippets_run(page, s3):
     for kind, text in blocks(page):
         if kind == "json":
             assert read_examples([json.loads(text)])
-        elif named := re.match(r"# (\w+\.py)\n", text):
+        elif named := re.match(r"# (\w+\.(?:py|yaml))\n", text):
             Path(named[1]).write_text(text)
         elif kind == "python" and "MaskablePPO" not in text:  # which tests/envs/test_extraction.py runs, and sees learn
             shutil.rmtree("runs", ignore_errors=True)
             exec(text, names)
         for arguments in commands(text, s3) if kind == "bash" else ():
-            for name in (
-                ("runs/a", "runs/scst-0") if arguments[0] in ("evaluate", "compare") or page.stem == "sampling" else ()
-            ):
+            for name in ("runs/a", "runs/scst-0") if arguments[0] in NEED_A_RUN or page.stem == "sampling" else ():
                 if not Path(name).exists():
                     shutil.copytree("earlier", name)
             assert main(arguments) == 0, arguments

@@ -1,5 +1,6 @@
 """Collecting rollouts: sampled outputs with their rewards, per-sentence credit, and how degenerate each one is."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,7 +15,10 @@ from rlnlg.config import Config
 from rlnlg.data.example import Example
 from rlnlg.data.sentences import split_sentences
 from rlnlg.models.policy import Actions, Policy
+from rlnlg.rewards.guard import Guard
 from rlnlg.rewards.vector_env import compute_rewards
+
+LOGGED_CHARACTERS = 500
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Rollout:
     parts: dict[str, Tensor]  # each reward of a mix, unweighted
     severity: Tensor  # how degenerate the guard finds each sample; 0 for a sound one
     credit: SentenceCredit | None
+    outputs: Sequence[str] = field(default=(), kw_only=True)  # each source's in turn
     signals: Sequence[Signals] = field(default=(), kw_only=True)  # one for each constraint
 
     @property
@@ -95,6 +100,25 @@ class Experience(Rollout):
         return self.shaped.sum(-1)
 
 
+def described(experience: Experience, source: int, advantages: Tensor, guard: Guard | None) -> dict[str, Any]:
+    """One source's samples as a row of `rollouts.jsonl`. An advantage is the mean over the sample's actions."""
+    example, mask = experience.examples[source], experience.actions.mask[source].to(advantages.device)
+    means = ((advantages[source] * mask).sum(-1) / mask.sum(-1).clamp(min=1)).tolist()
+    parts = {name: values[source].tolist() for name, values in experience.parts.items()}
+    outputs = experience.outputs[source * len(means) : (source + 1) * len(means)]
+    samples = [
+        {
+            "output": str(output),
+            "reward": reward,
+            "parts": {name: None if math.isnan(values[column]) else values[column] for name, values in parts.items()},
+            "advantage": means[column],
+            "faults": list(guard.faults(output, example.source)) if guard else [],
+        }
+        for column, (output, reward) in enumerate(zip(outputs, experience.rewards[source].tolist(), strict=True))
+    ]
+    return {"id": example.id, "source": example.source[:LOGGED_CHARACTERS], "samples": samples}
+
+
 def noise(batch: Batch, config: Config, columns: int, max_actions: int) -> Tensor:
     """Uniform noise to sample with. Columns past `config.samples` are negative, which asks for the greedy output.
 
@@ -125,6 +149,7 @@ def roll_out(feedback: Feedback, policy: Policy, batch: Batch, actions: Actions,
     return Rollout(
         examples=batch.examples,
         actions=actions,
+        outputs=outputs,
         rewards=grouped(rewards),
         parts={name: grouped(values) for name, values in parts.items()},
         severity=grouped(severity),

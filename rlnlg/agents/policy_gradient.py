@@ -12,13 +12,23 @@ from rlnlg.agents.agent import Agent, Batch, Feedback, StepMetrics, summed, with
 from rlnlg.agents.algorithms import Algorithm, leave_one_out
 from rlnlg.agents.constraints import Multiplier, constrained
 from rlnlg.agents.critic import ValueHead, generalised_advantages, on_last_actions
-from rlnlg.agents.experience import Experience, Rollout, SentenceCredit, Signals, noise, prefix_length, roll_out
+from rlnlg.agents.experience import (
+    Experience,
+    Rollout,
+    SentenceCredit,
+    Signals,
+    described,
+    noise,
+    prefix_length,
+    roll_out,
+)
 from rlnlg.agents.mle import reference_loss
 from rlnlg.agents.shaping import Outcomes, RewardStatistics, shape
 from rlnlg.agents.trust import DelayedPolicy, KlController
 from rlnlg.config import Config
 from rlnlg.data.completion import Completion
 from rlnlg.models.policy import Actions, Policy, Sampling, Scores
+from rlnlg.rewards.journal import current_journal
 from rlnlg.runtime.group import ALONE, Group
 
 
@@ -133,6 +143,9 @@ class PolicyGradient(Agent):
             group.backward(loss + self._value_loss(kept[-1], scores, samples, figures))
 
             self._log_samples(experience, samples, figures)
+            if (journal := current_journal()).followed in batch.examples:
+                source = batch.examples.index(journal.followed)
+                journal.rollouts.append(described(experience, source, advantages, self.feedback.guard))
             outcomes += _as_rows(Outcomes.of(experience))
         return figures, outcomes
 

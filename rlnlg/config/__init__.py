@@ -4,6 +4,7 @@ from rlnlg.config.defaults import STAGES, Stage
 from rlnlg.config.generation import Drawing, Generation
 from rlnlg.config.keys import Scope
 from rlnlg.config.layers import Layer, merged, read_layers, resolve, to_yaml
+from rlnlg.config.reading import columns_for
 from rlnlg.config.schema import DATA_KEYS, Columns, Config, Placement
 from rlnlg.config.tasks import TASKS, Task
 
@@ -20,6 +21,7 @@ __all__ = [
     "Scope",
     "Stage",
     "Task",
+    "columns_for",
     "merged",
     "read_layers",
     "resolve",

@@ -10,6 +10,8 @@ from rlnlg.config.keys import Count, Keys, Needs, Off, Positive, PositiveCount, 
 Turns = tuple[tuple[str, str], ...]
 """Messages of a conversation, each as its role and its text."""
 
+FIELD = re.compile(r"\{([^\W\d][\w .-]*)\}")
+"""A place in a prompt for a column. Other braces, such as JSON's, are text."""
 USUAL_SAMPLES, MOST_SAMPLES = 8, 1024
 INPUT_OF_MODEL = Scope.INPUT_FORMAT | Scope.NEEDS_MODEL
 DECODING_OF_MODEL = Scope.DECODING | Scope.NEEDS_MODEL
@@ -46,12 +48,14 @@ class Prompting(Keys):
     title: ClassVar[str] = "Task and prompt"
 
     task: Annotated[
-        Literal["summarize", "extract", "simplify", "data-to-text", "refer", "text-to-text"],
+        Literal["summarize", "extract", "simplify", "data-to-text", "translate", "refer", "text-to-text"],
         Scope.COMMON | Scope.INPUT_FORMAT,
     ] = "text-to-text"
     """the kind of generation, which sets the default prompt, reward, metrics and baseline"""
     prompt: Annotated[str, INPUT_OF_MODEL, PROMPTED, Off("")] = ""
-    """text put before each source, or around it where it holds {source}"""
+    """text put before each source, or around it where it holds {source}; any other {field} is that column"""
+    prompt_columns: Annotated[bool, INPUT_OF_MODEL, PROMPTED] = True
+    """fill the prompt's other fields from each row's columns; off leaves them as text"""
     system_prompt: Annotated[str, INPUT_OF_MODEL, PROMPTED, Off("")] = ""
     """the system message, for each row that has none of its own"""
     chat_template: Annotated[bool, INPUT_OF_MODEL, PROMPTED] = True
@@ -59,16 +63,22 @@ class Prompting(Keys):
     language: Annotated[str, Scope.INPUT_FORMAT] = "en"
     """the outputs' language, as a code or an English name; it selects tokenisers, and ROUGE stems English only"""
     source_language: Annotated[str | None, Scope.INPUT_FORMAT] = None
-    """the sources' language, for a multilingual model such as mBART or NLLB"""
+    """the sources' language, for translation or a multilingual model such as mBART or NLLB"""
+
+    def prompt_fields(self) -> list[str]:
+        """The columns that the prompt names, apart from the source."""
+        names = FIELD.findall(self.prompt) if self.prompt_columns else []
+        return [name for name in dict.fromkeys(names) if name != "source"]
+
+    def main_field(self) -> str:
+        """The field that is cut where a prompt is too long: the source, or else the last one."""
+        return "source" if "{source}" in self.prompt else ["source", *self.prompt_fields()][-1]
 
     def prompt_around(self) -> tuple[str, str]:
-        """The prompt's text before the source, and after it."""
-        before, slot, after = self.prompt.partition("{source}")
+        """The prompt's text before its main field, and after it."""
+        before, slot, after = self.prompt.partition(f"{{{self.main_field()}}}")
         needs_space = not slot and before[-1:].strip()
         return (before + " " if needs_space else before), after
-
-    def prompted(self, source: str) -> str:
-        return source.join(self.prompt_around())
 
     def with_system(self, earlier: Turns) -> Turns:
         """A row's earlier messages, after the system prompt unless the row has its own."""

@@ -22,3 +22,10 @@ def language_code(language: str) -> str:
         if name.lower() == written:
             return code.partition("_")[0]
     raise UserError(f"language: {language} is not a language's code; set --language to one such as en, de, zh or ja")
+
+
+def language_name(language: str) -> str:
+    """A language's name in English."""
+    from babel import Locale
+
+    return Locale("en").languages.get(language_code(language), language)

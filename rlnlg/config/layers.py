@@ -144,7 +144,12 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 
 def to_yaml(*stages: KeyUsage) -> bytes:
-    """A config file that repeats one stage, or an MLE and an RL stage. It holds every key that they use."""
+    """A config file that repeats one stage, or an MLE and an RL stage."""
+    return yaml.safe_dump(settings_in_force(*stages), sort_keys=False, allow_unicode=True).encode()
+
+
+def settings_in_force(*stages: KeyUsage) -> dict[str, Any]:
+    """Every key that the stages use."""
     used = [stage.used_settings() for stage in stages]
     settings = {key: value for key, value in used[0].items() if key not in Config.keys_in(Scope.RUN_ONLY)}
     if len(stages) > 1:
@@ -152,4 +157,4 @@ def to_yaml(*stages: KeyUsage) -> bytes:
         settings = {key: shared[key] for key in Config.model_fields if key in shared and key not in STAGE_KEYS}
         for name, of_stage in zip(STAGES, used, strict=True):
             settings[name] = {key: of_stage[key] for key in ("steps", *STAGE_KEYS) if key in of_stage}
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode()
+    return settings

@@ -11,6 +11,8 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "patience": 0,
     "tune_decoding": False,
     "selector": False,
+    "prompt_columns": False,
+    "prune": False,
 }
 """What a run did before each of these keys existed. Other keys that a stored run lacks take their defaults."""
 CHANGED_DEFAULTS = ("steps", "decay_steps", "eval_every", "select", "control", "lr", "schedule", "temperature", "kl")

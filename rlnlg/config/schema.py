@@ -217,10 +217,19 @@ class Checkpointing(Keys):
     """the most validation rows to decode"""
     save_every: Annotated[Count, FREE_PER_STAGE] = 0
     """steps between saves; 0 saves every five minutes"""
+    report_to: Annotated[tuple[Literal["wandb", "mlflow"], ...], Scope.RESUMABLE] = ()
+    """comma-separated trackers that also get each row of the log: wandb, mlflow"""
+    prune: Annotated[bool, Scope.RUN_ONLY | Scope.RESUMABLE] = True
+    """when a run or a sweep ends, keep only the best checkpoint of each stage but the one that it stands for"""
     control: Annotated[bool, Scope.RUN_ONLY | Scope.RESUMABLE] = True
     """in a run, also set RL against the starting model, and against MLE continued for as long as RL trained"""
     tune_decoding: Annotated[bool, Scope.RUN_ONLY | Scope.RESUMABLE, VALIDATION, OPEN_DECODING, Off(False)] = True
     """in a run, choose each system's beams and length penalty, or an extractor's sentences, on validation"""
+
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _split_trackers(cls, value: Any) -> Any:
+        return [name for name in split_on_commas(value) if name != "none"] if isinstance(value, str) else value
 
 
 class Placement(Keys):

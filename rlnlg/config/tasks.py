@@ -141,6 +141,13 @@ TASKS = {
         instruction="Describe all of this data in plain prose.\n\nData: {source}\n\nDescription:",
         judges=("meaning", "unsupported", "omitted", "grammar"),
     ),
+    "translate": Task(
+        baselines=("copy",),
+        generation={"max_output_tokens": 256, "metrics": ("bleu", "chrf", *DIAGNOSTICS)},
+        rl={"reward": "0.5*bleu + 0.5*chrf"},
+        tolerance=Tolerance(length=(0.7, 1.4)),
+        can_alter_meaning=False,
+    ),
     "refer": Task(
         baselines=("names",),
         generation={"prompt": "Refer: ", "max_output_tokens": 32, "metrics": ("accuracy", "chrf")},

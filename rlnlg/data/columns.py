@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rlnlg.config import Columns
+from rlnlg.config.reading import PromptColumns, TranslationColumns
 from rlnlg.errors import UserError
 
 SOURCES = r"source|src|article|document|dialogue|complex|original|orig|mr|meaning_representation|source_text"
@@ -90,7 +91,7 @@ def asked_names(columns: Columns) -> list[str]:
 
 def count_known_names(names: Sequence[str], columns: Columns) -> int:
     """How many of a line's cells are known column names, as a sign that it is a header. 0 if none is a source's."""
-    asked = [name for name in (columns.source_column, *asked_names(columns)) if name]
+    asked = [name for name in (columns.source_column, *asked_names(columns), *languages_of(columns)) if name]
     asked += [name.partition(".")[0] for name in asked]  # the column that holds a nested field
     asked_patterns = [re.escape(normalised_name(name)) for name in asked]
     sources = "|".join([SOURCES, GENERAL_SOURCES, *STRUCTURES, *asked_patterns])
@@ -110,8 +111,13 @@ def roles_of(names: tuple[Any, ...], columns: Columns, is_converted: bool = Fals
     source_names = [columns.source_column] if columns.source_column else []
     if source_names and not _named(names, source_names[0]):
         source_names = source_names[0].split(",")
+    if isinstance(columns, PromptColumns) and not is_renamed:
+        for name in (name for name in source_names if find_column(names, name, by_number=False) is None):
+            raise UserError(f"prompt: nothing fills {{{name}}}; the columns are {_listing(names)}")
     sources = _asked_columns(names, source_names, is_renamed)
     references = _asked_columns(names, columns.reference_column, is_renamed)
+    if not (sources or references or is_renamed) and (pair := _by_language(names, columns)):
+        sources, references = pair[:1], pair[1:]
     unused = [name for name in names if Column(name) not in (*sources, *references)]
     if not sources:
         source = "source" if has_standard_names and "source" in unused else _usual_source(unused)
@@ -123,8 +129,22 @@ def roles_of(names: tuple[Any, ...], columns: Columns, is_converted: bool = Fals
     return Roles(ids[0] if ids else None, sources, references)
 
 
+def _by_language(names: Sequence[Any], columns: Columns) -> tuple[Column, ...]:
+    """The source's and the reference's columns, where they or the fields of `translation` are named by language."""
+    languages = languages_of(columns)
+    if languages and (keys := _matching(names, "translation")) and not _matching(names, SOURCES):
+        return tuple(Column(keys[0], (language,)) for language in languages)
+    pair = tuple(Column(key) for language in languages for key in _named(names, language)[:1])
+    return pair if pair and _named(names, languages[0]) else ()
+
+
+def languages_of(columns: Columns) -> tuple[str, ...]:
+    """The codes of the sources' and the outputs' languages, if the task is translation."""
+    return columns.languages if isinstance(columns, TranslationColumns) else ()
+
+
 def _asked_columns(names: Sequence[Any], asked: Sequence[str], is_renamed: bool) -> tuple[Column, ...]:
-    columns = {name: _find_column(names, name.strip(), by_number=not is_renamed) for name in asked}
+    columns = {name: find_column(names, name.strip(), by_number=not is_renamed) for name in asked}
     if absent := [name for name, column in columns.items() if column is None]:
         if is_renamed:
             return ()
@@ -132,7 +152,7 @@ def _asked_columns(names: Sequence[Any], asked: Sequence[str], is_renamed: bool)
     return tuple(filter(None, columns.values()))
 
 
-def _find_column(names: Sequence[Any], asked: str, by_number: bool) -> Column | None:
+def find_column(names: Sequence[Any], asked: str, by_number: bool) -> Column | None:
     """The column of that name, or the nested field `a.b`, or the column at that number, from 1."""
     first, *nested = asked.split(".")
     if keys := _named(names, asked):
@@ -151,7 +171,8 @@ def _usual_source(names: Sequence[Any]) -> Any:
     if len(candidates) != 1 or normalised_name(candidates[0]) not in STRUCTURES:
         candidates += _matching(names, GENERAL_SOURCES)
     if not candidates:
-        raise UserError(f"no source among the columns {_listing(names)}; name it with --source-column")
+        advice = ", or give --task translate and --source-language" if _matching(names, "translation") else ""
+        raise UserError(f"no source among the columns {_listing(names)}; name it with --source-column{advice}")
     if len(candidates) > 1:
         raise UserError(f"{_listing(candidates, ' and ')} could each be the source; set --source-column")
     if instruction := _matching(names, INSTRUCTION):

@@ -8,7 +8,9 @@ from rlnlg.config import Generation
 from rlnlg.config.generation import Turns
 from rlnlg.data.cells import as_python, parsed_fields
 from rlnlg.data.example import Example
+from rlnlg.data.prompt_fields import filled_prompt
 from rlnlg.errors import UserError
+from rlnlg.runtime.prompts import Prompted
 
 Message = dict[str, Any]
 
@@ -69,7 +71,13 @@ def earlier_turns(example: Example) -> Turns:
     return tuple((message["role"], message["content"]) for message in example.columns.get(PROMPT_MESSAGES, ())[:-1])
 
 
+def prompt_of(example: Example, settings: Generation) -> Prompted:
+    """All that a model is given for a row."""
+    return filled_prompt(example, settings)._replace(earlier=earlier_turns(example))
+
+
 def prompt_messages(example: Example, settings: Generation) -> list[Message]:
     """The row as a conversation, whose last message is its prompted source."""
-    turns = (*settings.with_system(earlier_turns(example)), ("user", settings.prompted(example.source)))
+    prompt = prompt_of(example, settings)
+    turns = (*settings.with_system(prompt.earlier), ("user", str(prompt)))
     return [{"role": role, "content": content} for role, content in turns]

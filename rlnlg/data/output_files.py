@@ -72,7 +72,8 @@ TABLE = Kind(
     "table",
     "a table of scores",
     opens_with(
-        r"\| metric \|.*\n(\|.*\n)+\n(- .*\n)*\Z"
+        r"\| metric \|.*\n(\|.*\n|\n)+(- .*\n)*\Z"
+        r"|% A table of scores from rlnlg\..*\n(.*\n)+\\end\{table\*\}\n\Z"
         r"|\\begin\{tabular\}.*\n\\toprule\nSystem & (.*\n)+\\end\{tabular\}\n\Z"
         r"|system,metric,score,delta,"
     ),

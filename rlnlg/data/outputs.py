@@ -11,6 +11,7 @@ from rlnlg.data.columns import normalised_name
 from rlnlg.data.example import Example
 from rlnlg.data.formats import TABLES, check_not_spreadsheet, tables
 from rlnlg.data.formats.json_rows import JSON_LINES, json_document, json_lines
+from rlnlg.data.formats.spreadsheet import sheet_as_text
 from rlnlg.data.lines import File, Rows, read_lines, rereadable, suffix_of
 from rlnlg.data.markers import TOKENISER_MARKERS, without_markers, without_sentence_markers
 from rlnlg.data.output_files import system_outputs, write_output
@@ -33,7 +34,8 @@ def read_outputs(path: Path, examples: Sequence[Example], data_name: str) -> lis
     """Reads an output for each example, with line breaks in place of sentence markers."""
     check_not_spreadsheet(path)
     _check_not_references(path, examples, data_name)
-    file = rereadable(path) if suffix_of(path) != ".parquet" else path
+    file = rereadable(path) if suffix_of(path) not in (".parquet", ".xlsx") else path
+    file = sheet_as_text(path) if suffix_of(path) == ".xlsx" else file
     rows = _rows(file)
     outputs = _by_line(file, examples, data_name) if rows is None else _by_id(file, rows, examples, data_name)
     _check_detokenised(file, outputs, examples)
@@ -58,7 +60,7 @@ def _rows(file: File) -> Rows | None:
     suffix = suffix_of(file)
     if suffix == ".parquet":
         return tables.parquet(Path(str(file)))
-    if suffix in TABLES:
+    if suffix in (*TABLES, ".xlsx"):
         return tables.text_rows(file, "output")
     if suffix == ".json":
         return json_document(file)
@@ -95,7 +97,12 @@ def _check_not_wrapped(file: File, outputs: Sequence[str], examples: Sequence[Ex
 
 def _by_id(file: File, rows: Rows, examples: Sequence[Example], data_name: str) -> list[str]:
     outputs: dict[str, str] = {}
-    for place, row in rows:
+    listed = list(rows)
+    if listed and all(isinstance(row, str) for _, row in listed):  # a JSON list of texts, in the data's order
+        if len(listed) != len(examples):
+            raise UserError(f"{file} has {len(listed)} outputs, but {data_name} has {len(examples)} examples")
+        return [row for _, row in listed]
+    for place, row in listed:
         cells = {normalised_name(name): value for name, value in row.items()} if isinstance(row, dict) else {}
         if not (isinstance(cells.get("id"), str | int) and isinstance(cells.get("output"), str)):
             raise UserError(f'{place}: expected an "id", and a text as "output"')

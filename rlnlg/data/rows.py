@@ -156,8 +156,8 @@ def _source(parts: Sequence[str]) -> str:
 
 
 def _source_text(value: Any, column: Column) -> str:
-    are_triples = _is_list(value) and all(_is_list(item) and len(item) == 3 for item in value)
-    if normalised_name(column) in STRUCTURES or are_triples:
+    is_table = _is_list(value) and all(map(_is_list, value))  # triples, or the rows of a table
+    if normalised_name(column) in STRUCTURES or is_table:
         return _structured(value)
     return "\n".join(_texts(value, column))
 

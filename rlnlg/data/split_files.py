@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlnlg.data.formats import holds_rows, is_companion, with_companions
 from rlnlg.data.formats.hub import hub_splits, is_hub
-from rlnlg.data.formats.texts import story_files
+from rlnlg.data.formats.texts import is_in_a_language, story_files
 from rlnlg.data.readers import Data, Split
 from rlnlg.errors import UserError
 from rlnlg.storage.places import fetched, is_address
@@ -74,6 +74,8 @@ def _split_files(folder: Path, split: str) -> list[Path]:
     usable = [path for path in named if (story_files(path) if path.is_dir() else holds_rows(path.name))]
     if not usable:
         usable = [path for path in named if path.name.lower().removesuffix(".txt") in names and path.is_file()]
+    if not usable:  # of files in several languages, reading finds the right ones from any
+        usable = list({path.stem: path for path in reversed(named) if is_in_a_language(path.name)}.values())
     exactly_named = [path for path in usable if path.name.lower().partition(".")[0] in names]
     files = exactly_named or usable
     if len({_SHARD.sub("", path.name) for path in files}) > 1:

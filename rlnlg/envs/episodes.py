@@ -5,9 +5,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from rlnlg.config import Columns, Generation, resolve
+from rlnlg.config import Columns, Generation, columns_for, resolve
 from rlnlg.data.completion import is_cut_off
 from rlnlg.data.example import Example
+from rlnlg.data.prompt_fields import check_fields
 from rlnlg.data.readers import Data
 from rlnlg.data.splits import read_split
 from rlnlg.errors import UserError
@@ -27,11 +28,12 @@ class Episodes:
         context = Context(self.settings, lambda: self.examples)
         self.reward = reward if isinstance(reward, Mix) else load_reward(reward, context)
         is_read = isinstance(data, list) and data and all(isinstance(row, Example) for row in data)
-        columns = resolve(Columns, [settings])
+        columns = columns_for([settings], self.settings)
         self.examples: list[Example] = (
             cast(list[Example], data) if is_read else read_split(data, "train", self.reward.needs_references, columns)
         )
         if not isinstance(reward, Mix):  # training has checked the mix that it passes
+            check_fields(self.examples, self.settings)
             check_language([self.reward], self.examples)
         self.step: int | None = None
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 from rlnlg.data.completion import Completion
-from rlnlg.data.conversations import earlier_turns
+from rlnlg.data.conversations import prompt_of
 from rlnlg.data.example import Example
 from rlnlg.data.readers import Data
 from rlnlg.envs.episodes import Episodes
@@ -60,7 +60,7 @@ class TokenGenerationEnv(gymnasium.Env[Observation, np.int64]):
         super().reset(seed=seed)
         self.examples = self.episodes.draw(1, self.np_random, options)
         self.ids = {
-            "source": self.prompter.source(self.examples[0].source, earlier_turns(self.examples[0])),
+            "source": self.prompter.source(prompt_of(self.examples[0], self.episodes.settings)),
             "output": [],
         }
         return self._observe(), {"id": self.examples[0].id}

@@ -6,6 +6,7 @@ from rlnlg.config import TASKS, Generation
 from rlnlg.data.documents import Rules, read_document
 from rlnlg.data.example import Example
 from rlnlg.data.layout import document_sentences
+from rlnlg.data.references import has_sources
 from rlnlg.data.referring import Mention
 from rlnlg.metrics.oracle import oracle_extracts
 
@@ -42,6 +43,8 @@ BASELINES: dict[str, Callable[[Sequence[Example], Generation], list[str]]] = {
 
 def baselines_for(task: str, examples: Sequence[Example]) -> list[str]:
     """The names of a task's baselines, the trivial one first. The oracle joins only where there are references."""
+    if not has_sources(examples):
+        return []
     has_references = all(row.references for row in examples)
     if task == "text-to-text" and has_references:
         source_length = sum(len(row.source) for row in examples)

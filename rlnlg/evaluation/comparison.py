@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from rlnlg.config import TASKS
 from rlnlg.evaluation.baselines import baselines_for
@@ -9,9 +10,10 @@ from rlnlg.evaluation.damage import gain, judge_flags, metric_drops
 from rlnlg.evaluation.degeneracy import Diagnostics, diagnose, faults
 from rlnlg.evaluation.entries import Entry, budget, seen_in_training, unseen_rows, was_rewarded_with
 from rlnlg.evaluation.habits import pattern_flags, style_flags
+from rlnlg.evaluation.headings import short_names
 from rlnlg.evaluation.measurements import Measurements, by_entry, one_reference_each
 from rlnlg.evaluation.notes import row_notes, unread, unread_notes
-from rlnlg.evaluation.results import ComparedSystem, Comparison, Score, Verdict
+from rlnlg.evaluation.results import ComparedSystem, Comparison, Pair, Score, Verdict
 from rlnlg.evaluation.scoring import statistics
 from rlnlg.evaluation.significance import (
     SIGNIFICANCE,
@@ -36,18 +38,21 @@ class Findings:
     measured: Measurements
 
 
-def compare_measured(measured: Measurements, rewards: Sequence[str] = ()) -> Comparison:
+def compare_measured(measured: Measurements, rewards: Sequence[str] = (), all_pairs: bool = False) -> Comparison:
     """Compares each entry with the first. `rewards` names the metrics that RL was rewarded with.
 
     Scores are of every row. Verdicts and flags rest on the rows that no system was trained on.
     """
-    comparison = _Comparer(measured).compare(rewards)
+    judged = _Comparer(measured)
+    comparison = judged.compare(rewards)
     unseen = unseen_rows(measured.entries, measured.examples)
     if not unseen:
         _withhold_verdicts(comparison)
     elif len(unseen) < len(measured.examples):
-        held_out = _Comparer(measured.of_rows(unseen)).compare(rewards)
-        _take_verdicts_from(held_out, comparison)
+        judged = _Comparer(measured.of_rows(unseen))
+        _take_verdicts_from(judged.compare(rewards), comparison)
+    if all_pairs and unseen:
+        comparison["pairs"] = judged.pairs()
     comparison["verdicts"] += row_notes(measured) + unread_notes(measured)
     return comparison
 
@@ -76,8 +81,10 @@ class _Comparer:
         self.entries = measured.entries
         self.first = measured.entries[0]
         self.primary = measured.metrics[0]
+        self.directions = {metric.name: metric.higher_is_better for metric in measured.metrics}
+        self.short_names = short_names([entry.name for entry in self.entries])
         self.tolerance = TASKS[measured.task].tolerance
-        self.trivial_baseline = baselines_for(measured.task, measured.examples)[0]
+        self.trivial_baselines = baselines_for(measured.task, measured.examples)[:1]
         self.sources = source_numbers(measured.examples)
         self.references = one_reference_each(measured.examples)
         self.estimates = self._bootstrap()
@@ -104,6 +111,17 @@ class _Comparer:
             verdicts=[*verdict_lines, *reward_lines, *notes],
         )
 
+    def pairs(self) -> list[Pair]:
+        """The difference between each two systems on the primary metric. Baselines are left out."""
+        own = zip(self.entries, self.estimates[self.primary.name], strict=True)
+        pairs = list(combinations([(entry.name, estimate) for entry, estimate in own if entry.role != "baseline"], 2))
+        changes = [self._difference(later, earlier) for (_, earlier), (_, later) in pairs]
+        corrected = holm([change["p"] for change in changes])
+        return [
+            Pair(system=later, against=earlier, **change, p_holm=p_holm)
+            for ((earlier, _), (later, _)), change, p_holm in zip(pairs, changes, corrected, strict=True)
+        ]
+
     def _bootstrap(self) -> dict[str, list[Estimate]]:
         """An estimate for each metric and entry, all from one set of resamples."""
         metrics = self.measured.metrics
@@ -122,6 +140,7 @@ class _Comparer:
         scores = []
         for estimate, change, p_holm in zip(entry_estimates, differences, corrected, strict=True):
             score = Score(score=estimate.score, signature=self.measured.signatures[metric], **change, p_holm=p_holm)
+            score["higher_is_better"] = self.directions[metric]
             if len(estimate.seeds) > 1:
                 score["seeds"] = estimate.seeds.tolist()
             scores.append(score)
@@ -139,6 +158,7 @@ class _Comparer:
         outcome, entry_flags = self._verdict_and_flags(index, scores)
         return ComparedSystem(
             name=entry.name,
+            short_name=self.short_names[index],
             role=entry.role,
             flags=entry_flags,
             metrics=scores,
@@ -242,7 +262,7 @@ class _Comparer:
         return {
             entry.name: self._difference(entry_estimates[index], entry_estimates[rival])
             for rival, entry in enumerate(self.entries)
-            if rival != index and (entry.role in RIVALS or entry.runs[0].spec == self.trivial_baseline)
+            if rival != index and (entry.role in RIVALS or entry.runs[0].spec in self.trivial_baselines)
         }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from rlnlg.config.tasks import Tolerance
 from rlnlg.data.completion import is_cut_off
 from rlnlg.data.example import Example
+from rlnlg.data.references import has_sources
 from rlnlg.data.words import repeated_trigrams, words
 from rlnlg.evaluation.measurements import one_reference_each
 from rlnlg.evaluation.scoring import Outputs, in_parts
@@ -59,6 +60,8 @@ def diagnose(outputs: Outputs, examples: Sequence[Example]) -> list[Diagnostics]
         "empty": (empty, size),
         "cut_off": (cut_off, size),
     }
+    if not has_sources(examples):
+        del shares["novel_bigrams"], shares["copies"]
     columns = {"words": length / size, **{name: 100 * ratio(*share) for name, share in shares.items()}}
     return [{name: float(values[row]) for name, values in columns.items()} for row in range(len(outputs))]
 

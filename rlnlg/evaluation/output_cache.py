@@ -11,6 +11,7 @@ from rlnlg.data import facts
 from rlnlg.data.completion import Completion
 from rlnlg.data.conversations import PROMPT_MESSAGES
 from rlnlg.data.example import Example
+from rlnlg.data.prompt_fields import filled_prompt
 from rlnlg.models.location import ADAPTER_CONFIG, ModelLocation
 from rlnlg.models.structured import plans
 from rlnlg.storage.cache import cached, digest_files
@@ -37,6 +38,7 @@ def cached_outputs(
         "code": _code_identity(),
         "models": [(_identity(model.local()), model.remembered) for model in models],
         "sources": [(row.source, repr([row.columns.get(name) for name in READ_COLUMNS])) for row in examples],
+        "prompts": [filled_prompt(row, settings) for row in examples] if settings.prompt_fields() else None,
         "settings": settings.model_dump(mode="json", exclude=set(Generation.keys_in(Scope.SCORING))),
         "drawing": drawing and (drawing.count, drawing.temperature, drawing.seed),
     }

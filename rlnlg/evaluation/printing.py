@@ -1,16 +1,18 @@
 """Printing the results of `evaluate`, `compare` and a reward's check in a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+import yaml
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rlnlg.evaluation.headings import label
 from rlnlg.evaluation.results import Comparison, Evaluation
-from rlnlg.evaluation.tables import diagnostic_rows, label, score_rows
+from rlnlg.evaluation.tables import diagnostic_rows, pair_rows, score_rows
 from rlnlg.rewards.reward_check import RewardCheck
-from rlnlg.terminal import one_line
+from rlnlg.terminal import duration, one_line
 
 
 def _print(rows: Sequence[Sequence[str]], caption: str | None = None, lines: Sequence[str] = ()) -> None:
@@ -46,10 +48,29 @@ def print_comparison(comparison: Comparison) -> None:
         ]
         _print([["setting", f"validation {choice['select']}"], *rows])
     _print(diagnostic_rows(comparison))
+    if comparison.get("pairs"):
+        _print(pair_rows(comparison))
     caption = f"{comparison['n']} examples; differences from {label(comparison['systems'][0])} with 95% intervals"
     _print(score_rows(comparison), caption, comparison["verdicts"])
     for name, group in comparison.get("groups", {}).items():
         _print(score_rows(group), f"the {group['n']} examples of the group {name}", group["verdicts"])
+
+
+def print_plan(plan: Mapping[str, Any]) -> None:
+    print(yaml.safe_dump(plan["config"], sort_keys=False, allow_unicode=True))
+    if plan["reward_check"]:
+        print_reward_check(plan["reward_check"])
+    parts = ", ".join(f"{name} {duration(seconds)}" for name, seconds in plan["seconds_by_part"].items())
+    rows = [
+        ["columns", plan["columns"]],
+        ["the model reads", repr(plan["example"][:600])],
+        ["sources that are cut", f"{plan['cut_sources']:.0%}"],
+        ["time", f"{duration(plan['seconds'])}: {parts}"],
+        ["memory", f"{plan['memory_bytes'] / 1e9:.1f} GB"],
+        ["disk", f"{plan['disk_bytes'] / 1e9:.2f} GB at most"],
+        ["reward calls", f"{plan['reward_calls']:,} outputs"],
+    ]
+    _print([["dry run", ""], *rows], lines=[f"warning: {line}" for line in plan["warnings"]])
 
 
 def print_reward_check(check: RewardCheck) -> None:

@@ -22,6 +22,15 @@ class Score(TypedDict):
     p: NotRequired[float]
     p_holm: NotRequired[float]
     seeds: NotRequired[list[float]]
+    higher_is_better: NotRequired[bool | None]
+
+
+class Pair(Difference):
+    """One system's primary score less another's."""
+
+    system: str
+    against: str
+    p_holm: float
 
 
 class Evaluation(TypedDict):
@@ -39,6 +48,8 @@ class ComparedSystem(TypedDict):
     """One entry of a comparison: its scores, flags, verdict and training."""
 
     name: str
+    short_name: str
+    """The name in tables, less the folders that tell it from no other."""
     role: Role
     flags: list[Flag]
     metrics: dict[str, Score]
@@ -66,6 +77,8 @@ class Comparison(TypedDict):
     systems: list[ComparedSystem]
     references: Diagnostics | None
     verdicts: list[str]
+    pairs: NotRequired[list[Pair]]
+    """On request, the test between each two systems, corrected for the number of pairs."""
     held_out: NotRequired["Comparison"]
     """The comparison on the rows that no system was trained on, where some were. It gives the verdicts and flags."""
     groups: NotRequired[dict[str, "Comparison"]]

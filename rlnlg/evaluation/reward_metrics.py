@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any, cast
 
 import numpy as np
@@ -146,6 +147,19 @@ def default_judges(metrics: Sequence[Scorer], context: Context, is_default_list:
         return DefaultJudges(cast(list[JudgeMetric], load_metrics(names, context)))
     except UserError as error:
         return DefaultJudges(obstacle=str(error))
+
+
+def without_sources(metrics: Sequence[Scorer], is_default_list: bool) -> list[Scorer]:
+    """The metrics that can score rows with no sources. One that the user named, and that cannot, is refused."""
+
+    def can_score(metric: Scorer) -> bool:
+        if isinstance(metric, Metric):
+            return not metric.needs_sources
+        return ":" in metric.name or metric.name.partition("(")[0] in ("bertscore", "perplexity", "fluency")
+
+    for metric in () if is_default_list else filterfalse(can_score, metrics):
+        raise UserError(f"metrics: {metric.name} reads the sources; give --data")
+    return list(filter(can_score, metrics))
 
 
 def judge_every_row(metrics: Sequence[Scorer]) -> None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rlnlg.config import Columns, Layer, resolve
+from rlnlg.config import Columns, Generation, Layer, columns_for, resolve
 from rlnlg.data.example import Example
 from rlnlg.data.outputs import read_outputs
 from rlnlg.data.readers import Data, describe
@@ -38,7 +38,7 @@ def held_out_rows(systems: Sequence[System], data: Data, split: str, options: La
             continue
         config = checkpoint.manifest["config"]
         run_columns = {key: config[key] for key in Columns.model_fields if config.get(key)}
-        columns = resolve(Columns, [run_columns, options])
+        columns = columns_for([run_columns, options], resolve(Generation, [], remembered=checkpoint.remembered))
         if rows := _rows_of_run(checkpoint, data, split, columns):
             say(f"{system.name} was split from {describe(data)}, so only its {len(rows)} {split} rows are scored")
             _keep_outputs_of(rows, systems, read_split(data, split, columns=columns))

@@ -9,9 +9,11 @@ from typing import Any
 
 from rlnlg.cluster.workers import HERE, Workers
 from rlnlg.config import Drawing, Generation, Layer, Scope, resolve
+from rlnlg.data.columns import normalised_name
 from rlnlg.data.completion import Completion
 from rlnlg.data.example import Example
 from rlnlg.data.outputs import read_outputs
+from rlnlg.data.prompt_fields import check_fields, column_text
 from rlnlg.errors import UserError
 from rlnlg.evaluation.baselines import BASELINES
 from rlnlg.evaluation.output_cache import cached_outputs
@@ -30,6 +32,8 @@ from rlnlg.terminal import say
 
 SystemSpec = str | os.PathLike[str] | Iterable[str] | Callable[[list[str]], Iterable[str]]
 """A name or a path, a list of outputs, a function from sources to outputs, or a loaded model."""
+COLUMN = "column:"
+"""What opens the name of a system whose outputs are a column of the data."""
 SAMPLING_KEYS = {"samples", "temperature", "pick"}
 """The keys that each ask for sampling."""
 OWN_KEYS = (*Drawing.model_fields, *Generation.keys_in(Scope.DECODING | Scope.NEEDS_MODEL))
@@ -60,9 +64,17 @@ class System:
         self.spec: Any = os.fspath(spec) if isinstance(spec, os.PathLike) else spec
         self.name: str = name or (self.spec if isinstance(self.spec, str) else getattr(spec, "__name__", "outputs"))
         is_model = isinstance(self.spec, str) and self.spec not in BASELINES and not is_file(self.spec)
+        self.column = self.spec.removeprefix(COLUMN) if is_model and self.spec.startswith(COLUMN) else None
+        is_model = is_model and self.column is None
         self.model = ModelLocation.find(str(self.spec)) if is_model else None
         if unknown := self.options.keys() - set(OWN_KEYS if is_model else ()):
             raise UserError(f"{self.name}: {min(unknown)} is not a key of how a model is prompted or decoded")
+
+    @property
+    def needs_sources(self) -> bool:
+        """Whether its outputs are made from the data, and not already written."""
+        is_baseline = isinstance(self.spec, str) and self.spec in BASELINES
+        return bool(self.model or self.column or is_baseline or callable(self.spec))
 
     def plan_sampling(self, options: Layer, context: Context, examples: Sequence[Example]) -> None:
         """Makes a model sample, if these options or its own ask for that."""
@@ -88,6 +100,8 @@ class System:
             raise UserError(f"samples: {self.name} needs one output for each source; give --pick, or --samples 1")
         if self.model:
             return [group[0] for group in self.samples(examples, settings, workers)]
+        if self.column is not None:
+            return _column_outputs(self.column, examples)
         if isinstance(self.spec, str):
             if self.spec in BASELINES:
                 return BASELINES[self.spec](examples, settings)
@@ -107,6 +121,7 @@ class System:
         model, settings = self.model, self.settings or settings
         assert model
         model.check(settings)
+        check_fields(examples, settings)
         models = [model, find_referrer(settings.referrer)] if settings.referrer else [model]
 
         def write() -> Sequence[Completion]:
@@ -122,6 +137,14 @@ class System:
     def _unpicked(self) -> Drawing | None:
         """The sampling without its reward, which the workers do not need."""
         return self.drawing and self.drawing.model_copy(update={"samples": self.drawing.count, "pick": None})
+
+
+def _column_outputs(name: str, examples: Sequence[Example]) -> list[str]:
+    outputs = [column_text(example, name, f"{COLUMN}{name}") for example in examples]
+    is_taken = all(normalised_name(name) in map(normalised_name, example.taken) for example in examples)
+    if is_taken and all(output in example.references for output, example in zip(outputs, examples, strict=True)):
+        raise UserError(f"{COLUMN}{name} holds the references; choose other ones with --reference-column")
+    return outputs
 
 
 def shared_settings(systems: Sequence[System], options: Layer) -> Generation:

@@ -1,39 +1,33 @@
-"""A comparison as tables, and those as Markdown, LaTeX and CSV. Users' text stays text in each."""
+"""A comparison as tables, and those as Markdown and CSV. Users' text stays text in each."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import regex
 
 from rlnlg.evaluation.comparison import Findings
+from rlnlg.evaluation.headings import is_best, label
 from rlnlg.evaluation.measurements import Measurements
-from rlnlg.evaluation.results import ComparedSystem, Comparison, Score
+from rlnlg.evaluation.paper_table import latex
+from rlnlg.evaluation.results import ComparedSystem, Comparison
 from rlnlg.evaluation.significance import p_relation
 from rlnlg.terminal import one_line
 
 Rows = list[list[str]]
 
+DIAGNOSTICS = {"repeated_trigrams": "repetition"}
+"""Diagnostics that are shown under the name of the metric that they equal."""
 MARKDOWN = regex.compile(r"[\\`*_\[\]<>|&~$#]|^[+-](?=[ +-])|(?<=^\d+)[.)](?= )")
 """Inline markup, and what opens a heading or a list."""
-LATEX = {
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
-    **{mark: "\\" + mark for mark in "&%$#_{}"},
-}
 
 
-def change(score: Score) -> str:
+def change(score: Mapping[str, Any]) -> str:
     """A score's difference from the first system's, as in "+1.20 [+0.40, +2.00] p=0.003"."""
     return f"{score['delta']:+.2f} [{score['ci'][0]:+.2f}, {score['ci'][1]:+.2f}] p{''.join(p_relation(score))}"
-
-
-def label(system: ComparedSystem) -> str:
-    """A system's name for a heading, with its number of seeds if it has several."""
-    seeds = next(iter(system["metrics"].values())).get("seeds")
-    return one_line(system["name"]) + (f" ({len(seeds)} seeds)" if seeds else "")
 
 
 def score_rows(comparison: Comparison) -> Rows:
@@ -70,43 +64,38 @@ def diagnostic_rows(comparison: Comparison) -> Rows:
     for key in comparison["systems"][0]["diagnostics"]:
         unit = "" if key == "words" else " %"
         cells = [f"{diagnostics[key]:.1f}" for _, diagnostics in columns]
-        rows.append([key.replace("_", " ") + unit, *cells])
+        rows.append([DIAGNOSTICS.get(key, key.replace("_", " ")) + unit, *cells])
     return rows
 
 
+def pair_rows(comparison: Comparison) -> Rows:
+    """The table of tests between all pairs, headings first."""
+    names = {system["name"]: label(system) for system in comparison["systems"]}
+    rows = [[names[pair["system"]], names[pair["against"]], change(pair)] for pair in comparison.get("pairs", ())]
+    return [["system", "against", f"difference in {comparison['primary']}"], *rows]
+
+
+def markdown_text(text: str) -> str:
+    return MARKDOWN.sub(r"\\\g<0>", one_line(text))
+
+
 def markdown(comparison: Comparison) -> bytes:
-    """The table of scores and a list of the verdicts, in Markdown."""
+    """The table of scores with the best in bold, any tests between pairs, the verdicts and the signatures."""
 
-    def escaped(text: str) -> str:
-        return MARKDOWN.sub(r"\\\g<0>", one_line(text))
+    def table(rows: Rows) -> list[str]:
+        return [f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:])] + [""]
 
-    head, *body = ([escaped(cell) for cell in row] for row in score_rows(comparison))
-    lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body)]
-    return "\n".join([*lines, "", *(f"- {escaped(line)}" for line in comparison["verdicts"]), ""]).encode()
-
-
-def latex(comparison: Comparison) -> bytes:
-    """The scores as a LaTeX table with a row for each system, as papers have it. It needs the booktabs package."""
-
-    def escaped(text: str) -> str:
-        return "".join(LATEX.get(character, character) for character in text)
-
-    systems = comparison["systems"]
-    primary = comparison["primary"]
-    names = list(systems[0]["metrics"])
-    rows = [["System", *map(escaped, names), rf"$\Delta$ {escaped(primary)} [95\% CI]", "$p$"]]
-    for system in systems:
-        score = system["metrics"][primary]
-        relation, p = p_relation(score)
-        interval = f"${score['delta']:+.2f}\\ [{score['ci'][0]:+.2f}, {score['ci'][1]:+.2f}]$"
-        test = [interval, f"$<${p}" if relation == "<" else p]
-        if system is systems[0]:
-            test = ["", ""]
-        scores = [f"{system['metrics'][name]['score']:.2f}" for name in names]
-        rows.append([escaped(label(system)), *scores, *test])
-    head, *body = (" & ".join(row) + r" \\" for row in rows)
-    opening = rf"\begin{{tabular}}{{l{'r' * (len(names) + 2)}}}"
-    return "\n".join([opening, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]).encode()
+    rows, systems = [list(map(markdown_text, row)) for row in score_rows(comparison)], comparison["systems"]
+    for row, metric in zip(rows[1:], systems[0]["metrics"], strict=False):
+        for column, system in enumerate(systems, 1):
+            if is_best(system, metric, comparison):
+                row[column] = re.sub(r"^\S+", r"**\g<0>**", row[column])
+    lines = table(rows)
+    if comparison.get("pairs"):
+        lines += table([list(map(markdown_text, row)) for row in pair_rows(comparison)])
+    signatures = "; ".join(f"{name}: {score['signature']}" for name, score in systems[0]["metrics"].items())
+    notes = [*comparison["verdicts"], f"Signatures: {signatures}"]
+    return "\n".join([*lines, *(f"- {markdown_text(note)}" for note in notes), ""]).encode()
 
 
 def scores_csv(comparison: Comparison) -> bytes:

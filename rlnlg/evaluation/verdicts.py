@@ -81,7 +81,7 @@ def _against_rivals(system: ComparedSystem, metric: Scorer, roles: Mapping[str, 
             place = "not clearly ahead of"
             if lead:
                 place = "ahead of" if lead > 0 else "behind"
-            yield f"{name} is {place} MLE continued for the same time ({figures(change, metric)})."
+            yield f"{name} is {place} the control, MLE continued for the same time ({figures(change, metric)})."
         elif roles[rival] == "baseline" and lead <= 0:
             relation = "does better than" if lead else "is not shown to differ from"
             yield f"The trivial baseline {rival} {relation} {name} ({name}: {figures(change, metric)})."

@@ -15,6 +15,7 @@ class _Exchanged(Metric):
     Statistics: the mean of the inner metric's sentence scores, and 1.
     """
 
+    needs_sources = True
     name: str
     inner: Metric
     _statistic_count = 2

@@ -13,6 +13,7 @@ class LengthRatio(RatioMetric):
     """The outputs' length over the sources'. Statistics: the words of the output, and of the source."""
 
     name: str
+    needs_sources = True
     needs_references = False
     higher_is_better = None
     scale = 1
@@ -28,6 +29,7 @@ class LengthRatio(RatioMetric):
 class Compression(RatioMetric):
     """The mean share by which an output has fewer characters than its source. Statistics: that share, and 1."""
 
+    needs_sources = True
     name: str
     needs_references = False
     higher_is_better = None

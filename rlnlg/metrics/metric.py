@@ -32,6 +32,7 @@ class Metric(ABC):
 
     name: str
     needs_references: ClassVar[bool] = True
+    needs_sources: ClassVar[bool] = False
     higher_is_better: ClassVar[bool | None] = True
     """Whether a higher score is better. None when the metric only describes the outputs."""
     scale: ClassVar[float] = 100

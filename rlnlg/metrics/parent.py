@@ -19,6 +19,7 @@ TABLE_WEIGHT = 0.5
 class Parent(RatioMetric):
     """PARENT with the word-overlap model of entailment. Statistics: the F-score against the best reference, and 1."""
 
+    needs_sources = True
     name: str
 
     def _measure(self, output: str, source: str, references: tuple[str, ...]) -> Sequence[float]:

@@ -21,6 +21,7 @@ class Sari(Metric):
     Statistics, for each order and operation: n-grams so treated by both, by the output, and by the references.
     """
 
+    needs_sources = True
     name: str
     tokeniser: str
     operations: tuple[str, ...] = _OPERATIONS

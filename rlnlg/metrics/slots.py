@@ -95,6 +95,7 @@ def _group_slots(record: Record) -> _SlotGroups:
 class SlotError(RatioMetric):
     """The slot error rate. Statistics: errors of the chosen kinds, and slots."""
 
+    needs_sources = True
     name: str
     kinds: tuple[str, ...]
     needs_references = False
@@ -116,6 +117,7 @@ class EntityCoverage(RatioMetric):
     Statistics: the record's distinct entities that the output mentions, and all of them.
     """
 
+    needs_sources = True
     name: str
     needs_references = False
 

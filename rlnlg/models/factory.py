@@ -16,9 +16,11 @@ import torch
 from torch import Tensor
 
 from rlnlg.config import Config, Generation, resolve
+from rlnlg.config.generation import FIELD
 from rlnlg.data.aligner import Aligner
 from rlnlg.data.documents import Rules
 from rlnlg.data.example import Example
+from rlnlg.data.prompt_fields import filled_prompt
 from rlnlg.data.splits import Splits
 from rlnlg.errors import UserError
 from rlnlg.models.extractive.encoders import ConvolutionalEncoder, PretrainedEncoder, SentenceEncoder
@@ -156,9 +158,10 @@ def _characters_to_add(tokenizer: Any, config: Config, splits: Splits) -> str:
     """The characters of the prompt and the data that the tokeniser lacks. Test references stay unseen."""
     texts = _texts((*splits.train, *splits.validation), config)
     test_sources = (row.source for row in splits.test)
-    characters = unknown_characters(
-        tokenizer, chain([config.system_prompt, *config.prompt_around()], texts, test_sources)
-    )
+    rows = chain(splits.train, splits.validation, splits.test) if config.prompt_fields() else ()
+    around = [FIELD.sub("", text) if config.prompt_fields() else text for text in config.prompt_around()]
+    prompts = chain([config.system_prompt, *around], (str(filled_prompt(row, config)) for row in rows))
+    characters = unknown_characters(tokenizer, chain(prompts, texts, test_sources))
     if characters:
         say(f"added {len(characters)} characters of the data to the vocabulary: {' '.join(characters[:20])}")
     return "".join(characters)

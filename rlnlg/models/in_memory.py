@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlnlg.errors import UserError
-from rlnlg.storage.cache import cache_folder, digest_files
+from rlnlg.storage.cache import cache_folder, digest_files, make_room
 from rlnlg.terminal import say
 
 
@@ -37,4 +37,5 @@ def saved_copy(loaded: Any) -> str:
         folder = models / digest_files(sorted(path for path in written.iterdir() if path.is_file()))[:16]
         if not folder.exists():
             written.rename(folder)
+    make_room(folder)
     return str(folder)

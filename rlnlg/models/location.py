@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from rlnlg.config import TASKS, Generation, Layer, parts
+from rlnlg.config.languages import language_name
 from rlnlg.errors import UserError
 from rlnlg.runtime.prompts import check_prompt
 from rlnlg.storage import Checkpoint, find_checkpoint, is_address, open_store
@@ -125,11 +126,24 @@ class ModelLocation:
 
     def with_default_prompt(self, settings: Settings) -> Settings:
         """The settings, with the task's default prompt for this kind of model in place of that for the other kind."""
+        if settings.task == "translate" and not settings.prompt and settings.task != self.remembered.get("task"):
+            return settings.model_copy(update={"prompt": self._translation_prompt(settings)})
         task = TASKS[settings.task]
         defaults = (task.generation.get("prompt", ""), task.instruction)
         if not task.instruction or settings.prompt not in defaults or settings.task == self.remembered.get("task"):
             return settings
         return settings.model_copy(update={"prompt": defaults[bool(self.decoder_only_width)]})
+
+    def _translation_prompt(self, settings: Generation) -> str:
+        """T5 and decoder-only models are told the languages in words. Translation models have tokens for them."""
+        if not (self.decoder_only_width or "t5" in self._json("config.json").get("model_type", "")):
+            return ""
+        if not settings.source_language:
+            raise UserError("source_language: give it, and --language for the outputs, or give your own --prompt")
+        source, target = language_name(settings.source_language), language_name(settings.language)
+        if self.decoder_only_width:
+            return f"Translate this text from {source} into {target}.\n\nText: {{source}}\n\nTranslation:"
+        return f"translate {source} to {target}: "
 
     def has_languages(self, settings: Generation) -> bool:
         """Whether this checkpoint was trained with these languages, so its saved tokeniser needs no change."""

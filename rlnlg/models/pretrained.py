@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 
 from rlnlg.config import Generation
 from rlnlg.data.completion import Completion
-from rlnlg.data.conversations import earlier_turns
+from rlnlg.data.conversations import prompt_of
 from rlnlg.data.example import Example
 from rlnlg.models import decoding
 from rlnlg.models.beam import likeliest
@@ -92,13 +92,13 @@ class PretrainedPolicy:
         return {name: weight for name, weight in trained.named_parameters() if weight.requires_grad}
 
     def _prompt(self, example: Example) -> list[int]:
-        return self.tokens.source(example.source, earlier_turns(example))
+        return self.tokens.source(prompt_of(example, self.settings))
 
     def source_size(self, example: Example) -> int:
         return len(self._prompt(example))
 
     def is_cut(self, example: Example) -> bool:
-        return self.tokens.is_cut(example.source, earlier_turns(example))
+        return self.tokens.is_cut(prompt_of(example, self.settings))
 
     def lost_characters(self, example: Example) -> int:
         return self.tokens.lost_characters(example.source)
@@ -167,6 +167,7 @@ class PretrainedPolicy:
         """Writes a model that transformers alone loads and decodes as `generate` does, with LoRA merged in."""
         self.model.generation_config = _generation_config(self.settings, self.tokens.output_format, self.is_causal)
         _declare_untied_head(self.model)
+        vars(self.model.config).pop("task_specific_params", None)  # the base model's prompts, which are not this one's
         # Marian would leave out its position tables, and compute new ones on loading.
         self.model._keys_to_ignore_on_save = None
         overrides = self._merged(torch.device("cpu"))

@@ -20,7 +20,7 @@ from rlnlg.errors import UserError
 from rlnlg.metrics.counting import ratio
 from rlnlg.metrics.metric import Array
 from rlnlg.rewards.kneser_ney import SPECIAL_WORDS, arpa_lines
-from rlnlg.storage.cache import cache_folder
+from rlnlg.storage.cache import cache_folder, make_room
 
 USUAL_ORDER = 3
 UNKNOWN_LOG10 = -7.0
@@ -110,6 +110,7 @@ def estimated_model(examples: Sequence[Example]) -> Path:
     path = cache_folder() / f"{hashlib.sha256(json.dumps(texts).encode()).hexdigest()}.arpa"
     if not path.is_file():
         write_arpa(texts, path)
+    make_room(path)
     return path
 
 

@@ -36,6 +36,7 @@ class Journal:
     followed: Example | None = None
     figures: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     notes: list[dict[str, Any]] = field(default_factory=list)
+    rollouts: list[dict[str, Any]] = field(default_factory=list)
 
     def log_metric(self, name: str, value: float) -> None:
         self.figures[str(name)].append(float(value))

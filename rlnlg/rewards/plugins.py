@@ -14,6 +14,7 @@ from rlnlg.config import Generation
 from rlnlg.data.completion import Completion
 from rlnlg.data.conversations import is_conversation, prompt_messages
 from rlnlg.data.example import Example
+from rlnlg.data.prompt_fields import filled_prompt
 from rlnlg.metrics.metric import Array
 from rlnlg.rewards.journal import current_journal
 from rlnlg.rewards.reward import RewardError
@@ -181,7 +182,7 @@ class FunctionReward:
             "prompts": [
                 prompt_messages(row, self.settings)
                 if self.prompts_are_messages or is_conversation(row)
-                else self.settings.prompted(row.source)
+                else str(filled_prompt(row, self.settings))
                 for row in examples
             ],
             "id": [example.id for example in examples],

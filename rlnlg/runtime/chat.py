@@ -9,6 +9,7 @@ from rlnlg.config import Generation
 from rlnlg.config.generation import Turns
 from rlnlg.errors import UserError
 from rlnlg.runtime.prompter import SOURCE_MARK, Prompter
+from rlnlg.runtime.prompts import Prompted
 
 ANSWER_MARK = "ANSWER0MARK"
 TEMPLATE_DEFAULTS = {
@@ -31,10 +32,10 @@ class CausalPrompter(Prompter):
         if self.is_chat:
             self._read_answer_format()
 
-    def _text(self, source: str, earlier: Turns) -> str:
+    def text(self, prompt: Prompted) -> str:
         if not self.is_chat:
-            return super()._text(source, earlier)
-        return self._rendered((*self.settings.with_system(earlier), ("user", self.settings.prompted(source))))
+            return super().text(prompt)
+        return self._rendered((*self.settings.with_system(prompt.earlier), ("user", str(prompt))))
 
     def _rendered(self, turns: Turns) -> str:
         messages = [{"role": role, "content": content} for role, content in turns]
@@ -52,8 +53,8 @@ class CausalPrompter(Prompter):
         ids = self.tokenizer.encode(text, verbose=False)
         return ids[: len(ids) - self.closing_specials] or [self.tokenizer.eos_token_id]
 
-    def _around_source(self) -> tuple[int, int]:
-        before, _, after = self._text(SOURCE_MARK, ()).partition(SOURCE_MARK)
+    def _around_source(self, prompt: Prompted) -> tuple[int, int]:
+        before, after = self.text_around(prompt)
         return len(self._encode(before)), len(self._encode_bare(after))
 
     def _read_answer_format(self) -> None:

@@ -10,6 +10,7 @@ from rlnlg.config import Generation
 from rlnlg.config.generation import Turns
 from rlnlg.errors import UserError
 from rlnlg.runtime.languages import MARIAN_TAG
+from rlnlg.runtime.prompts import Prompted
 
 PEGASUS_BREAK = "<n>"
 WORD_START = "▁"
@@ -32,9 +33,8 @@ class Prompter:
 
         is_special = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
         self.closing_specials = len(list(takewhile(bool, is_special[::-1])))
-        before, self.tail = self._around_source()  # truncation keeps the tail
-        if before + self.tail >= settings.max_source_tokens:
-            raise UserError(f"max_source_tokens: the prompt alone takes {before + self.tail} tokens")
+        if (taken := sum(self._around_source(self._as_prompt("")))) >= settings.max_source_tokens:
+            raise UserError(f"max_source_tokens: the prompt alone takes {taken} tokens")
 
         # Cleaning up turns "john 's dog ." into "john's dog.". Only a tokeniser that cannot tell them apart needs it.
         if self._encode_bare("a .") != self._encode_bare("a."):
@@ -46,43 +46,52 @@ class Prompter:
     def _encode_bare(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
-    def _around_source(self) -> tuple[int, int]:
-        """How many tokens the prompt puts before a source, and after it."""
-        before, _, after = self._text(SOURCE_MARK, ()).partition(SOURCE_MARK)
+    def _around_source(self, prompt: Prompted) -> tuple[int, int]:
+        """How many tokens the prompt puts before its source, and after it."""
+        before, after = self.text_around(prompt)
         return len(self._encode_bare(before)), len(self._encode_bare(after)) + self.closing_specials
 
-    def _text(self, source: str, earlier: Turns) -> str:
+    def text_around(self, prompt: Prompted) -> tuple[str, str]:
+        """All that the model reads before the prompt's source, and after it."""
+        before, _, after = self.text(prompt._replace(text=SOURCE_MARK)).partition(SOURCE_MARK)
+        return before, after
+
+    def _as_prompt(self, source: str | Prompted) -> Prompted:
+        before, after = self.settings.prompt_around()
+        return Prompted(before, source, after) if isinstance(source, str) else source
+
+    def text(self, prompt: Prompted) -> str:
         """The prompted source, after a paragraph for each earlier message."""
-        return "\n\n".join(
-            [*(content for _, content in self.settings.with_system(earlier)), self.settings.prompted(source)]
-        )
+        return "\n\n".join([*(content for _, content in self.settings.with_system(prompt.earlier)), str(prompt)])
 
     def _encode(self, text: str) -> list[int]:
         if self.tag and not text.startswith(">>"):
             text = f"{self.tag} {text}"
         return self.tokenizer.encode(text, verbose=False)
 
-    def _whole(self, source: str, earlier: Turns) -> list[int]:
+    def _whole(self, prompt: Prompted) -> list[int]:
         """The ids of the prompted source, however long."""
-        return self._encode(self._text(source, earlier))
+        return self._encode(self.text(prompt))
 
-    def is_cut(self, source: str, earlier: Turns = ()) -> bool:
+    def is_cut(self, source: str | Prompted) -> bool:
         """Whether the prompted source is over `max_source_tokens`, and so is truncated."""
-        return len(self.whole(source, earlier)) > self.settings.max_source_tokens
+        return len(self.whole(self._as_prompt(source))) > self.settings.max_source_tokens
 
-    def source(self, source: str, earlier: Turns = ()) -> list[int]:
+    def source(self, source: str | Prompted) -> list[int]:
         """The ids of the prompted source, after the earlier messages of its conversation.
 
         A long one loses its oldest exchanges first, and then the ends of its system message and its source.
         What follows the source always stays.
         """
-        while self.is_cut(source, earlier) and (shorter := _without_first_exchange(earlier)) != earlier:
-            earlier = shorter
-        limit = self.settings.max_source_tokens
-        if earlier and (excess := len(self.whole(source, earlier)) - limit) > 0:
-            earlier = self._shortened_system(source, earlier, excess)
-        ids = self.whole(source, earlier)
-        return ids if len(ids) <= limit else ids[: limit - self.tail] + ids[len(ids) - self.tail :]
+        prompt, limit = self._as_prompt(source), self.settings.max_source_tokens
+        while self.is_cut(prompt) and (shorter := _without_first_exchange(prompt.earlier)) != prompt.earlier:
+            prompt = prompt._replace(earlier=shorter)
+        if prompt.earlier and (excess := len(self.whole(prompt)) - limit) > 0:
+            prompt = prompt._replace(earlier=self._shortened_system(prompt.text, prompt.earlier, excess))
+        if len(ids := self.whole(prompt)) <= limit:
+            return ids
+        tail = min(self._around_source(prompt._replace(earlier=()))[1], limit)
+        return ids[: limit - tail] + ids[len(ids) - tail :]
 
     def _shortened_system(self, source: str, system: Turns, excess: int) -> Turns:
         """Cuts a row's own system message, so that the source has at least half of the room that the two share."""
@@ -93,7 +102,7 @@ class Prompter:
 
     def lost_characters(self, source: str) -> int:
         """How many characters of the source become the unknown token. Spaces do not count."""
-        if self.tokenizer.unk_token_id not in self.whole(source, ()):
+        if self.tokenizer.unk_token_id not in self.whole(self._as_prompt(source)):
             return 0
         unknown = [piece for piece in self._unknown_pieces(source) if piece.strip() != self.tokenizer.unk_token]
         return sum(not character.isspace() for character in "".join(unknown))

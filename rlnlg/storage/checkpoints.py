@@ -14,6 +14,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from rlnlg.config import Generation
+from rlnlg.config.generation import FIELD
 from rlnlg.errors import UserError
 from rlnlg.redaction import redact_all
 from rlnlg.storage.folder import Folder
@@ -34,6 +35,8 @@ SOURCES = "sources.json"
 OPTIMISER, AGENT = "optimiser.safetensors", "agent.safetensors"
 OPTIMISERS = "optimiser*.safetensors"
 """A sharded run may write several."""
+PRUNED = "pruned"
+"""The key of a manifest that says what a finished run has deleted: its "state", or its "weights" too."""
 NAMING_REWARDS = ("history", "validation")
 """The parts of a manifest that name rewards and metrics, and so are redacted."""
 
@@ -55,7 +58,9 @@ class Checkpoint:
     @property
     def remembered(self) -> dict[str, Any]:
         """How the model is prompted, decoded and scored."""
-        return {key: value for key, value in self.manifest["config"].items() if key in Generation.model_fields}
+        settings = {"prompt_columns": not FIELD.search(self.manifest["config"]["prompt"].replace("{source}", ""))}
+        settings |= self.manifest["config"]  # version 0.1 sent a prompt's other fields as they were
+        return {key: value for key, value in settings.items() if key in Generation.model_fields}
 
     @property
     def chosen_decoding(self) -> dict[str, Any]:
@@ -89,10 +94,10 @@ class Checkpoint:
     def sources(self) -> set[str]:
         return set(self.store.read_json(SOURCES) or ())
 
-    def log(self) -> list[dict[str, Any]]:
-        """The rows of the stage's metrics.jsonl. A damaged log does not stop the use of a whole model."""
+    def log(self, name: str = METRICS) -> list[dict[str, Any]]:
+        """The rows of one of the stage's logs. A damaged log does not stop the use of a whole model."""
         try:
-            return (self._run or self.store).read_rows(METRICS)
+            return (self._run or self.store).read_rows(name)
         except UserError as error:
             say(f"{error}, so its curves are left out")
             return []
@@ -197,6 +202,8 @@ def find_checkpoint(place: str) -> Checkpoint | None:
     if store.name not in ("best", "last") or store.parent.owner != "train":
         return _read(store)
     if checkpoint := open_checkpoint(store.parent, store.name):
+        if checkpoint.manifest.get(PRUNED) == "weights":
+            raise UserError(f"{store} was pruned when its run finished; use {store.parent}, or run with --prune off")
         return checkpoint
     raise UserError(f"{store.parent} has no {store.name} checkpoint")
 

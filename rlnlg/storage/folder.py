@@ -1,11 +1,12 @@
 """A store on a file system, local or shared."""
 
+import filecmp
 import os
 import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -68,6 +69,20 @@ class Folder(Store):
                 (target.root / name).hardlink_to(self.root / name)  # needs no space, so a full disk cannot stop it
             except OSError:
                 _flush(shutil.copyfile(self.root / name, target.root / name))
+
+    def share_equal_weights(self) -> None:
+        distinct: list[Path] = []
+        for path in sorted(self.root.rglob("model*.safetensors")):
+            if not (path.parent / "rlnlg.json").is_file() or path.is_symlink():
+                continue
+            twin = next((one for one in distinct if one.samefile(path) or filecmp.cmp(one, path, shallow=False)), None)
+            if twin is None:
+                distinct.append(path)
+            elif not twin.samefile(path):
+                link = path.with_name(f".rlnlg-{uuid.uuid4().hex}.partial")
+                with suppress(OSError):  # a file system may have no hard links
+                    link.hardlink_to(twin)
+                    link.replace(path)
 
     def delete(self, name: str = "") -> None:
         path = self.root / name

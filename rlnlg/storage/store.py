@@ -19,7 +19,7 @@ MOVING = ".moving"
 """The file that names a move that has begun, so that the next command can finish it."""
 CONFIG = "config.yaml"
 DECODING = "decoding.json"
-STAGE_NAMES = (CONFIG, "metrics.jsonl", "samples.jsonl", "best", "last", "tensorboard", "held-out")
+STAGE_NAMES = (CONFIG, "metrics.jsonl", "samples.jsonl", "rollouts.jsonl", "best", "last", "tensorboard", "held-out")
 RUN_NAMES = (
     *(CONFIG, DECODING, "mle", "rl", "control", "outputs", "outputs.csv", "report.html", "sweep.json"),
     *("comparison.json", "comparison.md", "comparison.tex", "comparison.csv"),
@@ -98,6 +98,9 @@ class Store(ABC):
     @abstractmethod
     def _locked(self) -> AbstractContextManager[None]:
         """Holds the store's lock, or refuses if another process has it."""
+
+    def share_equal_weights(self) -> None:  # noqa: B027
+        """Stores equal files of weights once, where the store can."""
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=1, ensure_ascii=False).encode())

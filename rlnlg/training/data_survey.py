@@ -36,6 +36,6 @@ def fit_guard(experiment: Experiment, policy: Policy) -> Guard | None:
     config, train = experiment.config, experiment.splits.train
     rows = [row for row in evenly_spaced(train, SURVEYED_ROWS) if row.references and config.task != "extract"]
     cut = float(policy.targets(rows, [row.references[0] for row in rows]).cut_off.float().mean()) if rows else 0.0
-    if cut > RARELY:
+    if cut > RARELY and not experiment.follows:
         say(f"{cut:.0%} of the references are longer than max_output_tokens ({config.max_output_tokens})")
     return Guard.fit(train, config.guard_length, cut <= RARELY) if config.guard else None

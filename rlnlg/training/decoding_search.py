@@ -1,5 +1,6 @@
 """Searching on validation for a model's best decoding: its beams and length penalty, or an extract's sentences."""
 
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -44,7 +45,7 @@ class _Trials:
     def run(self, **settings: Any) -> Validation:
         stage, policy = self.stage, self._load(self.model, settings)
         if not self.log:
-            self.guard = fit_guard(stage, policy)
+            self.guard = fit_guard(replace(stage, follows=True), policy)
         validation = validate(policy, stage, self.guard, self.best_scores, self.group)
         validation = validation.held_to(stage.constraints, self.start_scores)
         if validation.beats(self.best_scores, stage):

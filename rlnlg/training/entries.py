@@ -55,7 +55,7 @@ def run_entries(mle: Experiment | None, rl: Experiment, store: Store, workers: W
         "rl": Contender(ModelLocation.find(str(store / "rl")), rl),
     }
     if rl.config.control:
-        contenders["mle-continued"] = Contender(ModelLocation.find(str(store / "control")), opponent, "control")
+        contenders["control"] = Contender(ModelLocation.find(str(store / "control")), opponent, "control")
     if rl.config.control and has_mle_stage and _can_write(opponent):
         contenders["start"] = Contender(opponent.model, opponent, "start", is_trained_here=False)
 

@@ -1,5 +1,6 @@
 """An experiment: one stage's config with its model, data, algorithm, reward and metrics, and what identifies it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -42,6 +43,11 @@ class Experiment:
     """The keys that no default may replace: those that the user gave for this stage, or that its checkpoint holds."""
     predates: tuple[str, ...] = ()
     """The keys that did not exist when its run began."""
+    callbacks: Sequence[Callable[[dict[str, Any]], Any]] = ()
+    follows: bool = False
+    """Whether an earlier stage of its run has said what there is to say about the data."""
+    later_steps: float = 0
+    """About how many of its own steps the run's later stages will take as long as."""
 
     @property
     def algorithm(self) -> Algorithm:
@@ -54,6 +60,11 @@ class Experiment:
     @property
     def key_usage(self) -> KeyUsage:
         return KeyUsage(self.config, self.algorithm)
+
+    @property
+    def title(self) -> str:
+        """What messages call the stage."""
+        return self.config.agent if self.seconds is None else "control"
 
     @property
     def select(self) -> str:

@@ -29,14 +29,15 @@ from rlnlg.runtime.hardware import device_name
 from rlnlg.storage import Folder, Store, open_checkpoint, writing_checkpoint
 from rlnlg.storage.checkpoints import AGENT, SOURCES
 from rlnlg.storage.config_file import write_config
-from rlnlg.terminal import progress, say
+from rlnlg.terminal import duration, progress, say
 from rlnlg.training.batches import Batches
 from rlnlg.training.data_survey import fit_guard, report_on_data
 from rlnlg.training.experiment import Experiment
-from rlnlg.training.logs import Log
+from rlnlg.training.logs import REASONS, ROLLOUTS, Log
 from rlnlg.training.memory import fit_validation, fitting_tokens, pretrained_on_gpu
 from rlnlg.training.optimiser import Optimiser
 from rlnlg.training.validation import Validation, validate
+from rlnlg.training.watching import Watchers
 
 SECONDS_BETWEEN_SAVES = 300
 SAMPLES_LOGGED = 8
@@ -88,7 +89,8 @@ class Trainer:
             fitting = partial(fitting_tokens, self.policy, config, shares, has_moments=self.step > 0)
             self.agent.batch_tokens = min(group.gather(fitting))
         workers = f", on {group.size} {'sharded ' * group.is_sharded}workers" if group.size > 1 else ""
-        say(f"{config.agent} trains on {device_name(self.policy.device)} in {config.precision}{workers}")
+        if not self.experiment.follows:
+            say(f"{self.experiment.title} trains on {device_name(self.policy.device)} in {config.precision}{workers}")
         if config.shard and group.size == 1:
             say("one worker holds all the weights, so shard saves no memory")
         is_narrow = getattr(unwrapped(self.policy), "decoding_dtype", None) == torch.bfloat16
@@ -111,12 +113,13 @@ class Trainer:
             self.optimiser.restore(folder, last.manifest["files"])
         if self.group.is_leader:
             write_config(store, to_yaml(experiment.key_usage))
-            self.log = Log(store, last)
+            watchers = Watchers(store, experiment.key_usage.used_settings(), experiment.callbacks, experiment.identity)
+            self.log = Log(store, last, watchers)
             self.saved_at = time.monotonic()
             parent = experiment.model.checkpoint
             self.history = parent.history if parent else []
             self.sources = sorted({*map(source_key, experiment.splits.train), *(parent.sources() if parent else ())})
-            if not last:
+            if not (last or experiment.follows):
                 report_on_data(experiment, self.policy, set(self.sources))
 
     def _create_agent(self, rows: Sequence[Example]) -> Agent:
@@ -135,9 +138,9 @@ class Trainer:
         lead = self.group.lead
         with self.group.stop_requests() as stop_signal:
             try:
-                lead(partial(self._save_last, finished=self._train_until_stopped(stop_signal)))
+                lead(partial(self.save_last, finished=self._train_until_stopped(stop_signal)))
             except RewardError as error:  # nothing of the failed step has been applied
-                lead(partial(self._save_last, finished=False))
+                lead(partial(self.save_last, finished=False))
                 raise RewardError(f"{error}; the run is saved at step {self.step} in {self.store}") from error
             except FloatingPointError:
                 lead(lambda: self.log.flush())
@@ -147,7 +150,7 @@ class Trainer:
                 ) from None
             finally:
                 if self.group.is_leader:
-                    self.log.board.close()
+                    self.log.close()
             if signal := lead(stop_signal):
                 raise Interrupted(f"saved at step {self.step} in {self.store}; the same command resumes", signal)
 
@@ -158,17 +161,20 @@ class Trainer:
 
         def next_move() -> str:
             is_spent = self.experiment.is_spent(self.step, self.log.spent["seconds"], self.best_step)
-            is_over = is_spent or (self.step > first_step and time.monotonic() > deadline)
+            is_over = (
+                is_spent or self.log.watchers.wants_stop or (self.step > first_step and time.monotonic() > deadline)
+            )
             is_due = config.eval_every and (is_over or self.step % config.eval_every == 0)
             if stop_signal():
                 return "stop"
             if is_due and not self.log.has_validated(self.step):
                 return "validate"
             if not is_over and self.step > first_step and self._should_save():
-                self._save_last(finished=False)
+                self.save_last(finished=False)
             return "finish" if is_over else "update"
 
-        title = f"{config.agent} seconds" if seconds else config.agent
+        title = "control seconds" if seconds else config.agent
+        started = time.monotonic()
         with progress(title, math.ceil(seconds or config.steps), self.step) as show:
             while (move := self.group.lead(next_move)) not in ("stop", "finish"):
                 if move == "validate":
@@ -176,7 +182,7 @@ class Trainer:
                     continue
                 figures = self.train_step()
                 if self.group.is_leader:
-                    note = "  ".join(f"{k} {figures[k]:.3f}" for k in ("loss", "reward", "guarded") if k in figures)
+                    note = _note(figures) + self._time_left((time.monotonic() - started) / (self.step - first_step))
                     show(int(self.log.spent["seconds"]) if seconds else self.step, note)
         if self.group.is_leader and first_step < self.step == self.log.tied_steps(TIED_STEPS) < TIED_STEPS:
             self._report_ties(self.step)
@@ -184,15 +190,25 @@ class Trainer:
             say(f"{config.agent} stops at step {self.step}, as validation has not improved since step {self.best_step}")
         return move == "finish"
 
+    def _time_left(self, seconds_a_step: float) -> str:
+        """A rough figure for the rest of the run's training, from the steps so far with their validations."""
+        experiment = self.experiment
+        steps = self.config.steps - self.step
+        if experiment.seconds is not None:
+            steps = self.step * (experiment.seconds / self.log.spent["seconds"] - 1)
+        return f"  about {duration(max(steps + experiment.later_steps, 0) * seconds_a_step)} of training left"
+
     def train_step(self) -> dict[str, float]:
         """Trains on one batch. Every worker ends with the same weights, or raises the same error."""
         started = time.perf_counter()
         figures, journal = self._updates_within_memory()
-        logged, notes = zip(*self.group.gather(lambda: (journal.figures, journal.notes)), strict=True)
+        journals = self.group.gather(lambda: (journal.figures, journal.notes, journal.rollouts))
+        logged, notes, rollouts = zip(*journals, strict=True)
         figures |= mean_figures(logged)
         self.step += 1
         if self.group.is_leader:
-            self.log.add_reasons(self.step, chain.from_iterable(notes))
+            self.log.add_notes(REASONS, self.step, chain.from_iterable(notes))
+            self.log.add_notes(ROLLOUTS, self.step, chain.from_iterable(rollouts))
             self.log.add(self.step, {**figures, "seconds": time.perf_counter() - started})
             if not self.has_reported_ties and self.log.tied_steps(TIED_STEPS) == TIED_STEPS:
                 self._report_ties(TIED_STEPS)
@@ -267,17 +283,19 @@ class Trainer:
                     "outputs.jsonl", ({"id": row["id"], "output": row["output"]} for row in validation.outputs)
                 )
             self.best_scores, self.best_step = validation.scores, self.step
-        figures = {f"validation/{name}": value for name, value in validation.scores.items()}
+        figures = {f"validation/{name}": value for name, value in validation.shown.items()}
         self.log.add(self.step, {**figures, "flags": [flag["kind"] for flag in validation.flags]})
         self.log.add_samples(self.step, evenly_spaced(validation.outputs, SAMPLES_LOGGED))
         verdict = "; ".join(
             [*(["best"] if is_best else []), *(f"flagged: {flag['message']}" for flag in validation.flags)]
         )
-        scores = "  ".join(f"{name} {value:.4g}" for name, value in validation.scores.items())
-        say(f"{self.config.agent} step {self.step}: {scores}" + (f"  [{verdict}]" if verdict else ""))
-        say(f"> {validation.outputs[0]['output'][:300]}")
+        scores = "  ".join(f"{name} {value:.4g}" for name, value in validation.shown.items())
+        say(f"{self.experiment.title} step {self.step}: {scores}" + (f"  [{verdict}]" if verdict else ""))
+        example = validation.outputs[self.log.validations() % len(validation.outputs) - 1]
+        say(f"< {example['source'][:300]}")
+        say(f"> {example['output'][:300]}")
 
-    def _save_last(self, finished: bool) -> None:
+    def save_last(self, finished: bool) -> None:
         self.log.flush()  # first, as nothing would write it again once the checkpoint says that the stage has finished
         with self._checkpoint("last", finished=finished) as files:
             save_file(self.agent.state_dict(), files.root / AGENT)
@@ -296,3 +314,10 @@ class Trainer:
             self.policy.save(files.root)
             files.write_json(SOURCES, self.sources)
             yield files
+
+
+def _note(figures: dict[str, float]) -> str:
+    """The figures of a step that the progress bar shows. A reward of several parts shows each."""
+    parts = [name for name in figures if name.startswith("reward/") and not name.endswith("/abstained")]
+    names = ["loss", "reward", *(parts if len(parts) > 1 else ()), "guarded"]
+    return "  ".join(f"{name} {figures[name]:.3f}" for name in names if name in figures)

@@ -12,6 +12,7 @@ from rlnlg.agents.algorithms import MLE
 from rlnlg.cluster.workers import Workers
 from rlnlg.config import STAGES, Config, Layer, merged, to_yaml
 from rlnlg.config.usage import KeyUsage
+from rlnlg.data.splits import evenly_spaced
 from rlnlg.errors import UserError
 from rlnlg.evaluation.results import Comparison
 from rlnlg.storage import Store, open_checkpoint
@@ -23,10 +24,15 @@ from rlnlg.training.entries import run_entries
 from rlnlg.training.experiment import Experiment
 from rlnlg.training.final_comparison import compare_on_test
 from rlnlg.training.preparation import SharedInputs, named_stage, prepare
+from rlnlg.training.pruning import prune
 from rlnlg.training.stage import as_started, changes, has_spent_budget, is_started, stopped_at_limit, train_stage
 from rlnlg.training.unused_keys import refuse_unused_keys
+from rlnlg.training.watching import Callback
 
 MLE_SHARE_OF_MINUTES = 0.3
+CHARACTERS_A_TOKEN = 4
+RL_COST = 1.8
+"""How much longer RL takes over a token than MLE does, as it also samples it and has it scored."""
 
 
 def prepare_run(layers: Sequence[Layer], shared: SharedInputs | None = None) -> list[Experiment]:
@@ -39,8 +45,8 @@ def prepare_run(layers: Sequence[Layer], shared: SharedInputs | None = None) -> 
     return [*mle, rl]
 
 
-def run_pipeline(layers: Sequence[Layer], store: Store, workers: Workers) -> Comparison:
-    """Trains whatever stages the folder still lacks, and compares them."""
+def checked_run(layers: Sequence[Layer]) -> tuple[list[Experiment], Experiment, list[Experiment]]:
+    """Any MLE stage, the RL stage, and any stage that the control is made from."""
     if named_stage(layers) == "mle":
         raise UserError("agent: `run` needs an RL agent for its second stage; for MLE alone use `rlnlg train`")
     shared = SharedInputs()
@@ -48,6 +54,26 @@ def run_pipeline(layers: Sequence[Layer], store: Store, workers: Workers) -> Com
     rl = _with_possible_control(rl)
     control = mle or (prepare(layers, ("mle",), need_test=True, shared=shared) if rl.config.control else [])
     refuse_unused_keys(layers, [*control, rl], is_run=True)
+    return mle, rl, control
+
+
+def _steps_as_long_as(rl: Experiment, mle: Experiment) -> float:
+    """About how many steps of MLE take as long as RL's do."""
+    rows = evenly_spaced(rl.splits.train, 100)
+    source = sum(min(len(row.source), CHARACTERS_A_TOKEN * rl.config.max_source_tokens) for row in rows)
+    output = sum(len(row.references[0]) for row in rows if row.references)
+    cost_of_a_row = RL_COST * (source + rl.config.samples * output) / (source + output)
+    return rl.config.steps * cost_of_a_row * rl.config.batch_size / mle.config.batch_size
+
+
+def run_pipeline(
+    layers: Sequence[Layer], store: Store, workers: Workers, callbacks: Sequence[Callback] = ()
+) -> Comparison:
+    """Trains whatever stages the folder still lacks, and compares them."""
+    mle, rl, control = checked_run(layers)
+    with_control = 1 + rl.config.control
+    mle = [replace(one, callbacks=callbacks, later_steps=with_control * _steps_as_long_as(rl, one)) for one in mle]
+    rl = replace(rl, callbacks=callbacks, follows=bool(mle), later_steps=rl.config.steps * rl.config.control)
     given_model = rl.config.model
     minutes, started = rl.config.minutes, time.monotonic()
 
@@ -71,6 +97,9 @@ def run_pipeline(layers: Sequence[Layer], store: Store, workers: Workers) -> Com
             _train_control(supervised, rl, store, workers)
         comparison = compare_on_test(run_entries(supervised, rl, store, workers), rl, store, workers)
         release_finished(store)
+        if rl.config.prune:
+            prune(store, [name for name in store.children() if re.fullmatch(r"mle|control(-\d+)?", name)])
+        store.share_equal_weights()
         return comparison
 
 
@@ -106,7 +135,7 @@ def _train_control(mle: Experiment, rl: Experiment, store: Store, workers: Worke
     last = open_checkpoint(store / "rl", "last")
     seconds = last.history[-1]["seconds"] if last else 0.0
     control = mle.with_settings(model=rl.config.model, seed=mle.config.seed + 1, minutes=None, patience=0)
-    control = replace(control, model=rl.model, seconds=seconds)
+    control = replace(control, model=rl.model, seconds=seconds, callbacks=rl.callbacks, follows=True, later_steps=0)
     _prepare_stage_folder(control, store, "control")
     train_stage(control, store / "control", workers)
 

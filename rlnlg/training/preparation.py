@@ -8,10 +8,11 @@ from typing import Any
 from rlnlg.agents.algorithms import Algorithm
 from rlnlg.agents.loading import agent_name, load_algorithm
 from rlnlg.cluster.workers import uses_ray
-from rlnlg.config import DATA_KEYS, Columns, Config, Layer, Placement, Scope, Stage, merged, parts, resolve
+from rlnlg.config import DATA_KEYS, Columns, Config, Layer, Placement, Scope, Stage, columns_for, merged, parts, resolve
 from rlnlg.config.layers import split_stage
 from rlnlg.config.migration import lists_every_key
 from rlnlg.data.facts import facts_of
+from rlnlg.data.prompt_fields import check_fields
 from rlnlg.data.readers import describe
 from rlnlg.data.splits import Splits, evenly_spaced, load_splits
 from rlnlg.data.tasks import task_rows
@@ -26,6 +27,7 @@ from rlnlg.rewards.language_check import check_language, check_word_vocabulary
 from rlnlg.runtime.devices import keeping_to_cpu
 from rlnlg.training.data_defaults import with_data_defaults
 from rlnlg.training.experiment import Experiment, selection_metric
+from rlnlg.training.watching import check_trackers
 
 TRIAL_ROWS = 3
 """Rows of each split on which a reward or a parser is tried."""
@@ -62,8 +64,9 @@ def _prepare(
         layers = [agent.built.algorithm.implied_settings, *layers]
     model, configs = _model_and_configs([*layers, object_names(given)], stages)
     _check_model(configs[-1], model, given)
+    check_trackers(configs[0].report_to)
 
-    columns = resolve(Columns, layers)
+    columns = columns_for(layers, configs[0])
     data_key = (*(_identity(given.get(key)) for key in DATA_KEYS), columns)
     reward_models = shared.reward_models.setdefault((data_key, configs[0].language), Loaded())
     context = Context(configs[0], lambda: splits.train, reward_models)  # the splits are read further down
@@ -187,6 +190,8 @@ def _check_data(experiments: Sequence[Experiment]) -> None:
     rewards = [experiment.reward for experiment in experiments if experiment.reward]
     rewards += [constraint.signal for experiment in experiments for constraint in experiment.constraints]
     metrics = [metric for experiment in experiments for metric in experiment.metrics]
+    for rows in (splits.train, splits.validation, splits.test):
+        check_fields(rows, config)
     check_language([*rewards, *metrics], splits.train)
     if first.model.is_architecture and config.encoder and config.vocabulary == "word":
         check_word_vocabulary(splits.train)

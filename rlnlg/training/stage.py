@@ -8,11 +8,10 @@ from typing import TypedDict
 
 from rlnlg.cluster.workers import HERE, Workers
 from rlnlg.data.readers import as_row
-from rlnlg.data.splits import Splits
 from rlnlg.errors import UserError, explaining_exhaustion
 from rlnlg.runtime.group import Group
 from rlnlg.storage import Checkpoint, Store, open_checkpoint
-from rlnlg.storage.checkpoints import publish_pending
+from rlnlg.storage.checkpoints import MANIFEST, PRUNED, publish_pending
 from rlnlg.terminal import say
 from rlnlg.training.experiment import Experiment
 
@@ -40,6 +39,7 @@ def train_stage(experiment: Experiment, store: Store, workers: Workers = HERE) -
     with store.claimed("train"):
         if task := remaining_work(experiment, store):
             workers.call(task)
+            store.share_equal_weights()
         return stage_result(store)
 
 
@@ -58,7 +58,10 @@ def remaining_work(experiment: Experiment, store: Store) -> Callable[[Group], No
         advice = "" if experiment.seconds else f"; raise --{limit} to go on"
         say(f"{store} has finished its {result['step']} steps{advice}")
         return None
-    _save_held_out_splits(experiment.splits, store)
+    if (last := open_checkpoint(store, "last")) and last.manifest.get(PRUNED):
+        say(f"{store} was pruned when its run finished, so it trains again from its start")
+        last.store.delete(MANIFEST)
+    _save_held_out_splits(experiment, store)
     return partial(_train, experiment, store, time.time())
 
 
@@ -146,8 +149,10 @@ def as_started(experiment: Experiment, store: Store) -> Experiment:
     return experiment.resuming(saved.manifest) if saved else experiment
 
 
-def _save_held_out_splits(splits: Splits, store: Store) -> None:
-    for split in splits.carved:
-        rows = getattr(splits, split)
+def _save_held_out_splits(experiment: Experiment, store: Store) -> None:
+    for split in experiment.splits.carved:
+        rows = getattr(experiment.splits, split)
         store.write_rows(f"held-out/{split}.jsonl", map(as_row, rows))
-        say(f"no {split} split was given, so {len(rows)} training rows are held out as {store}/held-out/{split}.jsonl")
+        if not experiment.follows:
+            place = f"{store}/held-out/{split}.jsonl"
+            say(f"no {split} split was given, so {len(rows)} training rows are held out as {place}")

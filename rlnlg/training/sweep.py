@@ -21,13 +21,14 @@ from rlnlg.evaluation.systems import System
 from rlnlg.redaction import redact
 from rlnlg.runtime.devices import keeping_to_cpu
 from rlnlg.runtime.group import Group
-from rlnlg.storage import Store
+from rlnlg.storage import Store, open_checkpoint
 from rlnlg.storage.checkpoints import SWEEP, keep_finished, release_finished
 from rlnlg.terminal import prefixed, say
 from rlnlg.training.experiment import Experiment
 from rlnlg.training.final_comparison import compare_on_test
 from rlnlg.training.pipeline import prepare_run
 from rlnlg.training.preparation import SharedInputs, named_stage, prepare
+from rlnlg.training.pruning import prune
 from rlnlg.training.stage import remaining_work, stage_result
 from rlnlg.training.unused_keys import refuse_unused_keys
 
@@ -105,7 +106,16 @@ def run_sweep(layers: Sequence[Layer], points: Sequence[Layer], store: Store, wo
         entries, last = _entries(groups, choice, store), groups[choice["chosen"]][0].stages[-1]
         comparison = compare_on_test(entries, last, store, workers, _notes(choice))
         release_finished(store)
+        if last.config.prune and not _predates_pruning(store / choice["best"]):
+            stages = {trial.folder(stage) for trial in trials for stage in (0, -1)}
+            prune(store, stages - set(choice["settings"][0]["runs"]))
+        store.share_equal_weights()
         return Sweep(**comparison, sweep=choice)
+
+
+def _predates_pruning(stage: Store) -> bool:
+    last = open_checkpoint(stage, "last")
+    return last is None or not last.manifest["config"].get("prune")
 
 
 def _label(value: Any) -> str:

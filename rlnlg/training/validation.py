@@ -45,6 +45,11 @@ class Validation:
             return False
         return experiment.is_better(self.scores, best)
 
+    @property
+    def shown(self) -> dict[str, float]:
+        """The scores to log. `repeated` only ranks degenerate checkpoints, and `repetition` already shows it."""
+        return {name: value for name, value in self.scores.items() if name != "repeated"}
+
     def held_to(self, constraints: Sequence[Constraint], start: dict[str, float]) -> "Validation":
         """The result with a flag for each constraint that it breaks. `start` has the starting model's scores."""
         flags = list(self.flags)
@@ -93,7 +98,7 @@ def validate(
     }
     scores |= {name: float(np.mean(values)) for name, values in zip(signals, rewards, strict=True)}
     if experiment.constraints:  # copying is the easiest way to satisfy a judge
-        scores["copies"] = 1 - len(changed_rows(outputs, [row.source for row in rows])) / len(rows)
+        scores["copies"] = 100 - 100 * len(changed_rows(outputs, [row.source for row in rows])) / len(rows)
     flags: list[Flag] = []
     if guard:
         scores["guarded"] = sum(map(bool, guard.severities(outputs, rows))) / len(rows)

@@ -36,7 +36,9 @@ def prompt_alone(tokenizer, text):
 def own_log_probs(policy, actions, examples):
     expected = torch.zeros(actions.ids.shape)
     for source, example in enumerate(examples):
-        prompt = prompt_alone(policy.tokens.tokenizer, policy.settings.prompted(example.source))["input_ids"][0]
+        prompt = prompt_alone(policy.tokens.tokenizer, example.source.join(policy.settings.prompt_around()))[
+            "input_ids"
+        ][0]
         for sample, length in enumerate(actions.lengths[source]):
             output = actions.ids[source, sample, 1:length]
             logits = policy.model(torch.cat([prompt, output])[None]).logits[0, len(prompt) - 1 : -1]

@@ -68,7 +68,11 @@ def test_a_reference_ends_as_the_template_ends_an_answer_and_either_end_token_st
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
 def test_a_released_tokeniser_gives_a_prompt_and_its_reference_the_ids_of_the_whole_text(name):
     tokenizer, settings = load_tokenizer(name), Generation(prompt=TASKS["simplify"].instruction)
-    prompter, prompt, answer = CausalPrompter(tokenizer, settings), settings.prompted("Felines recline."), "Cats lie."
+    prompter, prompt, answer = (
+        CausalPrompter(tokenizer, settings),
+        "Felines recline.".join(settings.prompt_around()),
+        "Cats lie.",
+    )
     ids = prompter.source("Felines recline.") + prompter.encode_outputs([answer])[0]
     if tokenizer.chat_template:
         whole = tokenizer.apply_chat_template(said(f"user {prompt}", f"assistant {answer}")["messages"])["input_ids"]

@@ -53,7 +53,7 @@ def test_every_agent_learns_to_find_the_marked_sentence(settings, encoder, tmp_p
 
 def test_a_run_is_compared_with_lead_3_and_the_oracle(encoder, tmp_path):
     comparison = rlnlg.run(**SIZES, **ROWS, model=encoder, steps=2, out=tmp_path)
-    assert [system["name"] for system in comparison["systems"]] == ["mle", "rl", "mle-continued", "lead-3", "oracle"]
+    assert [system["name"] for system in comparison["systems"]] == ["mle", "rl", "control", "lead-3", "oracle"]
     del comparison["systems"][2]
     assert comparison["systems"][3]["metrics"]["rouge"]["score"] == 100
     again = rlnlg.compare([tmp_path / "mle", tmp_path], ROWS["test"])

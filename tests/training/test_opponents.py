@@ -23,17 +23,17 @@ def names(comparison):
 def test_the_first_sentence_sets_rl_against_the_strongest_opponent(options):
     comparison = rlnlg.run(**options | {"lr": 0.05, "eval_every": 0, "mle_steps": 6, "test": toy_rows(40, 7)})
     mle, rl, control, start, _ = comparison["systems"]
-    assert names(comparison) == ["mle", "rl", "mle-continued", "start", "copy"]
+    assert names(comparison) == ["mle", "rl", "control", "start", "copy"]
     assert start["metrics"]["rouge"]["score"] > max(one["metrics"]["rouge"]["score"] for one in (mle, control))
     assert (rl["opponent"], rl["verdict"]) == ("start", "worse")
-    assert comparison["verdicts"][0].startswith("rl is worse than start, the strongest of mle, mle-continued and start")
+    assert comparison["verdicts"][0].startswith("rl is worse than start, the strongest of mle, control and start")
 
 
 def test_each_system_is_decoded_as_it_does_best_on_validation_here_and_in_transformers(options, request):
     options |= {"validation": toy_rows(40, 5), "test": toy_rows(40, 6)}
     out, comparison = options["out"], rlnlg.run(**options)
     choices = json.loads((out / DECODING).read_text())
-    assert choices.keys() == {"mle", "rl", "mle-continued", "start"}
+    assert choices.keys() == {"mle", "rl", "control", "start"}
     for choice in choices.values():
         best = max(choice["tried"], key=lambda trial: trial["rouge"])
         assert choice["chosen"] == {key: best[key] for key in best.keys() & {"beams", "length_penalty"}}
@@ -62,7 +62,7 @@ def test_a_run_leaves_the_users_own_checkpoint_as_it_was(options, tmp_path, monk
     rlnlg.train(**{key: options[key] for key in options.keys() - {"samples", "out"}}, out=own)
     before = {path: path.read_bytes() for path in (own / "best").iterdir()}
     comparison = rlnlg.run(**options | {"model": own, "mle_steps": 0})
-    assert names(comparison) == ["mle", "rl", "mle-continued", "copy"]
+    assert names(comparison) == ["mle", "rl", "control", "copy"]
     assert json.loads((options["out"] / DECODING).read_text())["mle"]["chosen"] == {"beams": 4, "length_penalty": 1}
     assert {path: path.read_bytes() for path in (own / "best").iterdir()} == before
 

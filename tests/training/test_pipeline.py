@@ -91,7 +91,7 @@ def test_the_control_continues_mle_for_as_long_as_rl_trained(options, mle_steps)
     assert [system["name"] for system in comparison["systems"]] == [
         "mle",
         "rl",
-        "mle-continued",
+        "control",
         *["start"][:mle_steps],
         "copy",
     ]

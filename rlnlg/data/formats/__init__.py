@@ -4,14 +4,16 @@ import re
 from pathlib import Path
 
 from rlnlg.config import Columns
+from rlnlg.data.columns import languages_of
 from rlnlg.data.formats import native, tables, texts
 from rlnlg.data.formats.json_rows import JSON_LINES, json_document, json_lines, json_suffix
+from rlnlg.data.formats.spreadsheet import sheet_as_text
 from rlnlg.data.lines import File, Rows, read_lines, rereadable, suffix_of
 from rlnlg.errors import UserError
 
 TABLES = (".csv", ".tsv")
-ROW_SUFFIXES = (*JSON_LINES, ".json", *TABLES, ".parquet", ".xml", ".box", ".story")
-SPREADSHEETS = (".xlsx", ".xls", ".ods")
+ROW_SUFFIXES = (*JSON_LINES, ".json", *TABLES, ".xlsx", ".parquet", ".xml", ".box", ".story")
+SPREADSHEETS = (".xls", ".ods")
 
 
 def file_rows(path: Path, columns: Columns) -> Rows:
@@ -24,6 +26,10 @@ def file_rows(path: Path, columns: Columns) -> Rows:
         return tables.parquet(path)
     if suffix == ".box":
         return native.wikibio(path)
+    if suffix == ".xlsx":
+        return tables.delimited(sheet_as_text(path), columns)
+    if pair := texts.language_pair(path, languages_of(columns)):
+        return texts.parallel(pair[0], pair[1:])
     file = rereadable(path)
     if references := texts.reference_files(path, columns.reference_column):
         return texts.parallel(file, references)
@@ -56,7 +62,7 @@ def _suffix_by_content(file: File, columns: Columns) -> str:
 
 def check_not_spreadsheet(path: Path) -> None:
     if suffix_of(path) in SPREADSHEETS:
-        raise UserError(f"{path} is a spreadsheet; save it as CSV in UTF-8")
+        raise UserError(f"{path} is a spreadsheet; save it as .xlsx, or save it as CSV in UTF-8")
 
 
 def holds_rows(name: str) -> bool:
@@ -80,4 +86,6 @@ def is_companion(file: Path, path: Path) -> bool:
     """Whether a file of this name beside `path` would be read as its references."""
     if suffix_of(path) == ".box":
         return file.name == path.with_suffix(".summary").name
+    if texts.is_in_a_language(path.name):
+        return file != path and file.stem == path.stem and texts.is_in_a_language(file.name)
     return texts.reference_name(file.name, path.name) is not None

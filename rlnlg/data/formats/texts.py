@@ -80,6 +80,27 @@ def _asked_files(asked: str, names: dict[Path, ReferenceName]) -> list[Path]:
     return files
 
 
+def is_in_a_language(name: str) -> bool:
+    """Whether a file is named for its language, as `test.de` is."""
+    return bool(re.fullmatch(r"\.[a-z]{2}", Path(name).suffix)) and Path(name).suffix not in (".gz", *_NOT_TEXT)
+
+
+def language_pair(path: Path, languages: Sequence[str]) -> list[Path]:
+    """The file of sources and any of references, where files that differ only in their language hold them."""
+    if not (is_in_a_language(path.name) and path.is_file()):
+        return []
+    present = sorted(file for file in path.parent.iterdir() if file.stem == path.stem and is_in_a_language(file.name))
+    if not languages and len(present) > 1:
+        raise UserError(
+            f"{present[0]} and {present[1].name} could each be the sources;"
+            " give --task translate, --source-language and --language"
+        )
+    pair = [path.with_suffix(f".{language}") for language in languages]
+    if pair and pair[0] not in present:
+        raise UserError(f"source_language: there is no {pair[0]}")
+    return [file for file in pair if file in present]
+
+
 def parallel(sources: File, references: Sequence[Path]) -> Rows:
     """The rows of parallel files, one for each line. A line that is blank in every file is no row."""
     files = [sources, *references]

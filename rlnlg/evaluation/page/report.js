@@ -1,5 +1,5 @@
 // Only one page of rows is ever in the document, and users' text enters it through text nodes alone.
-const PAGE = 25, MOST_CELLS = 1e6;
+const PAGE = 25, MOST_SIDE_BY_SIDE = 4, MOST_CELLS = 1e6;
 const byId = id => document.getElementById(id);
 const { names, metrics, judges, rows, sign } = JSON.parse(byId("data").textContent);
 let matches = rows, page = 0;
@@ -59,11 +59,19 @@ function outputCell({ outputs, scores, unsupported }, index) {
   return cell(underlined(nodes, text, unsupported[index]), scoreLines(scores[index], index ? scores[0] : null));
 }
 
+// With many systems, only the first and the chosen one are side by side.
 function show(wanted) {
   page = wanted;
   const start = page * PAGE, shown = matches.slice(start, start + PAGE);
-  byId("outputs").tBodies[0].replaceChildren(...shown.map(row =>
-    element("tr", {}, cell([row.source], row.id), cell([row.reference]), ...names.map((_, index) => outputCell(row, index)))));
+  const systems = names.length > MOST_SIDE_BY_SIDE ? [0, Number(byId("system").value)] : [...names.keys()];
+  const titles = ["source", "first reference", ...systems.map(index => names[index])];
+  byId("outputs").tHead.replaceChildren(element("tr", {}, ...titles.map(title => element("th", {}, title))));
+  byId("outputs").tBodies[0].replaceChildren(...shown.map(row => {
+    const source = cell([row.source], [row.id, ...row.columns].join("\n"));
+    const cells = [source, cell([row.reference]), ...systems.map(index => outputCell(row, index))];
+    cells.forEach((made, column) => made.dataset.title = titles[column]);
+    return element("tr", {}, ...cells);
+  }));
   byId("count").textContent = shown.length ? `${start + 1}–${start + shown.length} of ${matches.length}` : "No matches";
   byId("previous").disabled = !page;
   byId("next").disabled = start + PAGE >= matches.length;
@@ -74,12 +82,11 @@ function filter() {
   const order = byId("order").value, change = (row, metric) => row.scores[system][metric] - row.scores[0][metric];
   const damage = row => judges.reduce((total, judge) => total - change(row, judge), 0);
   const rank = order === "damage" ? damage : row => sign * order * change(row, 0);
-  const text = row => row.lowered ??= [row.id, row.source, row.reference, ...row.outputs].join("\n").toLowerCase();
+  const text = row => row.lowered ??= [row.id, row.source, row.reference, ...row.columns, ...row.outputs].join("\n").toLowerCase();
   matches = rows.filter(row => !query || text(row).includes(query)).sort((a, b) => rank(b) - rank(a));
   show(0);
 }
 
-byId("outputs").tHead.append(element("tr", {}, ...["source", "first reference", ...names].map(name => element("th", {}, name))));
 byId("system").append(...names.map((name, value) => element("option", { value }, name)).slice(names.length > 1 ? 1 : 0));
 for (const id of ["search", "order", "system"]) byId(id).addEventListener("input", filter);
 byId("damaged")?.addEventListener("click", () => { byId("order").value = "damage"; filter(); });

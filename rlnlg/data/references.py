@@ -1,0 +1,44 @@
+"""References that are given in files of their own, as E2E's and WebNLG's scorers have them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby, zip_longest
+from pathlib import Path
+
+from rlnlg.data.example import Example, Origin
+from rlnlg.data.lines import read_lines
+from rlnlg.errors import UserError
+
+NO_SOURCES = "no sources"
+
+
+def with_references(examples: Sequence[Example] | None, files: Sequence[Path]) -> list[Example]:
+    """The examples with these files' references in place of their own, or else rows that have only references.
+
+    Several files have a line for each row, which may be blank. In a single file, blank lines part the rows' references.
+    """
+    columns = [_lines(file) for file in files]
+    if len(files) == 1 and "" in columns[0]:
+        groups = [tuple(lines) for is_text, lines in groupby(columns[0], bool) if is_text]
+    else:
+        groups = [tuple(filter(None, lines)) for lines in zip_longest(*columns)]
+    names = ", ".join(map(str, files))
+    if not groups or not all(groups):
+        raise UserError(f"references: line {[*groups, ()].index(()) + 1} is blank in {names}")
+    if examples is None:
+        origin = Origin(f"{NO_SOURCES}; references from {names}", tuple(files))
+        numbered = enumerate(groups, 1)
+        return [Example(str(row), f"#{row}", texts, place=f"row {row}", origin=origin) for row, texts in numbered]
+    if len(groups) != len(examples):
+        raise UserError(f"references: {names} has them for {len(groups)} rows, but the data has {len(examples)}")
+    origin = Origin(f"source from the data; references from {names}", tuple(files))
+    return [replace(row, references=texts, origin=origin) for row, texts in zip(examples, groups, strict=True)]
+
+
+def _lines(file: Path) -> list[str]:
+    return "\n".join(line.strip() for _, line in read_lines(file)).rstrip("\n").split("\n")
+
+
+def has_sources(examples: Sequence[Example]) -> bool:
+    """Whether the rows have real sources, and not a number in the place of each."""
+    return not (examples[0].origin and examples[0].origin.description.startswith(NO_SOURCES))

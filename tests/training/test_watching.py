@@ -1,0 +1,141 @@
+"""What a user sees of a run before it, during it, and on disk after it."""
+
+import json
+import os
+import re
+import sqlite3
+import time
+
+import pytest
+
+import rlnlg
+from rlnlg.cli import main
+from rlnlg.storage import cache
+from tests.tiny import assert_same_run, flags, read_rows, toy_rows
+
+
+def test_a_dry_run_writes_nothing_and_counts_what_the_real_one_does(options, tmp_path, monkeypatch):
+    monkeypatch.setenv("RLNLG_CACHE", str(tmp_path / "cache"))
+    scored = []
+
+    def length(outputs):
+        scored.extend(outputs)
+        return [len(output) for output in outputs]
+
+    options |= {"reward": length, "steps": 6, "eval_every": 3, "samples": 4, "prompt": "old ", "max_source_tokens": 8}
+    before = set(tmp_path.rglob("*"))
+    plan = rlnlg.train(**options, dry_run=True)
+    assert set(tmp_path.rglob("*")) == before
+    first, *_ = rows = read_rows(options["data"] / "train.jsonl")
+    assert (plan["example"], plan["config"]["samples"]) == (f"old {first['source']}", 4)
+    assert plan["cut_sources"] == sum(len(row["source"].split()) > 6 for row in rows) / len(rows) > 0
+    assert any("sources are cut" in warning for warning in plan["warnings"])
+    assert any(warning.startswith("reward: repeated text is paid") for warning in plan["warnings"])
+
+    scored.clear()
+    rlnlg.train(**options)
+    assert plan["reward_calls"] == pytest.approx(len(scored), abs=8)  # a few more are for trying the reward out
+    written = sum(file.stat().st_size for file in options["out"].rglob("*.safetensors"))
+    assert written < plan["disk_bytes"] < 1.5 * written
+
+
+def test_a_dry_run_of_a_whole_run_needs_no_folder_and_prints_each_part(options, capsys):
+    del options["out"], options["control"], options["tune_decoding"]
+    assert main(["run", *flags(options), "--steps", "2", "--dry-run"]) == 0
+    assert re.search(r"time .*mle .*rl .*control .*choice of decoding .*comparison", capsys.readouterr().out)
+
+
+def test_callbacks_get_each_row_and_can_end_the_stage(options):
+    rows = []
+    callbacks = [rows.append, lambda row: row["step"] >= 3]
+    assert rlnlg.train(**options, steps=9, eval_every=2, callbacks=callbacks)["step"] == 3
+    assert rows == read_rows(options["out"] / "metrics.jsonl")
+    assert rlnlg.train(**options, steps=9, eval_every=2)["step"] == 9
+    with pytest.raises(rlnlg.UserError, match="callbacks: <lambda> failed"):
+        rlnlg.train(**options, steps=10, callbacks=lambda row: row["absent"])
+
+
+def test_each_steps_rollouts_are_kept_with_their_parts_advantages_and_faults(options):
+    def length(outputs):
+        return [len(output) for output in outputs]
+
+    settings = {"reward": [length, "rouge1"], "kl": 0, "reward_spread": 0, "temperature": 3, "samples": 6}
+    for steps in (2, 4):
+        rlnlg.train(**options, **settings, steps=steps, eval_every=0)
+    rows = read_rows(options["out"] / "rollouts.jsonl")
+    assert [row["step"] for row in rows] == [1, 2, 3, 4]
+    samples = [sample for row in rows for sample in row["samples"]]
+    assert all(sample["parts"]["length"] == len(sample["output"]) for sample in samples)
+    assert any(sample["faults"] for sample in samples)
+    assert all(sample["advantage"] <= 0 for sample in samples if sample["faults"])
+    for row in rows:
+        sound = sorted((one for one in row["samples"] if not one["faults"]), key=lambda one: one["reward"])
+        assert [one["advantage"] for one in sound] == pytest.approx(sorted(one["advantage"] for one in sound))
+
+
+def test_the_console_shows_other_sources_in_turn_and_says_each_notice_once(options, capsys):
+    rlnlg.run(**options | {"control": True, "data": toy_rows(60)}, steps=2, eval_every=1, max_source_tokens=6)
+    said = capsys.readouterr().err
+    assert [said.count(notice) for notice in ("training sources are cut", "no test split", " trains on ")] == [1] * 3
+    assert len(set(re.findall(r"(?m)^< (.*)", said)[:3])) == 3
+    assert "control step 0" in said
+    assert "repeated " not in said
+
+
+def on_disk(folder):
+    return sum({file.stat().st_ino: file.stat().st_size for file in folder.rglob("*.safetensors")}.values())
+
+
+def test_a_finished_run_takes_half_the_disk_and_can_still_be_extended(options, tmp_path):
+    options |= {"control": True, "eval_every": 1, "mle_steps": 3, "rl_steps": 2, "guard": False}
+    whole, pruned = options | {"out": tmp_path / "whole"}, options | {"prune": True}
+    comparison = rlnlg.run(**pruned)
+    model = (options["model"] / "model.safetensors").stat().st_size
+    assert on_disk(options["out"]) < 6.2 * model  # of the 12 that three stages write
+    assert rlnlg.run(**pruned) == comparison
+    assert len(rlnlg.generate(options["out"] / "mle", options["data"])) == 8
+
+    for longer in ({"rl_steps": 4}, {"rl_steps": 4, "mle_steps": 6}):
+        rlnlg.run(**pruned | longer)
+        rlnlg.run(**whole | longer)
+        assert_same_run(tmp_path / "whole/rl", options["out"] / "rl")
+
+
+def test_the_cache_stops_growing_at_its_limit_and_keeps_the_newest(tmp_path, monkeypatch):
+    monkeypatch.setenv("RLNLG_CACHE", str(tmp_path))
+    monkeypatch.setenv("RLNLG_CACHE_GB", "0.0004")
+    for number in range(100):
+        cache.cached("test", [number], lambda _: [bytes(10_000)])
+    assert (tmp_path / "test.sqlite").stat().st_size < 300_000
+    assert cache.cached("test", [99], pytest.fail) == [bytes(10_000)]
+    for days, name in enumerate("abc"):
+        (path := tmp_path / f"{name}.arpa").write_bytes(bytes(90_000))
+        os.utime(path, (0, time.time() - (days + 2) * 86400))
+    cache.make_room(tmp_path / "c.arpa")
+    assert sorted(path.stem for path in tmp_path.glob("*.arpa")) == ["a", "c"]
+
+
+def test_mlflow_gets_one_run_across_resuming(options, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.chdir(tmp_path)
+    pytest.importorskip("mlflow")
+    for steps in (1, 2):
+        rlnlg.train(**options, steps=steps, eval_every=0, report_to="mlflow")
+    logged = sqlite3.connect(tmp_path / "mlflow.db").execute(
+        "SELECT run_uuid, value FROM metrics WHERE key = 'train/loss' ORDER BY step"
+    )
+    runs, losses = zip(*logged, strict=True)
+    assert (len(set(runs)), list(losses)) == (1, [row["loss"] for row in read_rows(options["out"] / "metrics.jsonl")])
+
+
+def test_wandb_gets_each_row_offline(options, tmp_path, monkeypatch):
+    private = {name: str(tmp_path / name) for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR")}
+    for name, value in {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", **private}.items():
+        monkeypatch.setenv(name, value)
+    wandb = pytest.importorskip("wandb")
+    rlnlg.train(**options, steps=2, eval_every=0, report_to="wandb")
+    wandb.teardown()
+    [record] = options["out"].rglob("*.wandb")
+    for row in read_rows(options["out"] / "metrics.jsonl"):
+        assert json.dumps(row["loss"]).encode() in record.read_bytes()
