@@ -186,7 +186,7 @@ class Cases:
 
     def from_parts(self, recipe: str, data: str, steps: int) -> Sides:
         files = AGENTS / f"{recipe}.yaml", AGENTS / "small" / f"{recipe}.yaml"
-        sizes = f"--steps={steps}", "--eval-every=0", "--out=run"
+        sizes = f"--steps={steps}", "--eval-every=0", "--word-vectors=", "--out=run"
         return self.beside_earlier("train", *files, "--data", self.data / data, *sizes)
 
     def extractor(self) -> Sides:

@@ -6,6 +6,7 @@ Rows that docs/recipes.json has are skipped, and unfinished runs resume. Delete 
 
 import argparse
 import json
+import random
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +16,15 @@ import yaml
 from filelock import FileLock
 
 import rlnlg
+from rlnlg.data.splits import read_split
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs/recipes.json"
 PAGE = ROOT / "docs/results.md"
+LOOSE = "loose e2e"
+"""E2E with some slots dropped from the training rows, whose references then say what their records do not."""
+DROPPED_SHARE = 0.35
+JUDGES = ["meaning", "grammar"]
 TABLE = r"(?m)^\| System \| Data.*\n(?:\|.*\n)*"
 
 
@@ -48,7 +54,7 @@ class Row:
     group_by: str | None = None
 
 
-ONE_SENTENCE = {"coverage": False, "batch_size": 64}
+ONE_SENTENCE = {"coverage": False, "batch_size": 64, "block_trigrams": True}
 POINTER = Run("pointer", "compression", "pointer-generator", ONE_SENTENCE)
 NO_COPYING = Run("no-copying", "compression", "pointer-generator", {**ONE_SENTENCE, "copying": False})
 SEQ2SEQ = Run("seq2seq", "compression", "seq2seq")
@@ -57,15 +63,21 @@ COVERAGE = Run("coverage", "dialogsum", "pointer-generator")
 NO_COVERAGE = Run("no-coverage", "dialogsum", "pointer-generator", {"coverage": False})
 DRESS = Run("dress-mle", "wiki-simple", "dress-ls", {"lexical_weight": 0})
 DCA = Run("dca-mle", "dialogsum", "dca")
-GRAPH = Run("graph", "scitldr", "hierarchical")
+GRAPH = Run("graph", "dialogsum", "hierarchical")
 SC_LSTM = Run("sc-lstm", "rnnlg", "sc-lstm", {"overgenerate": 0})
 ACT_SEQUENCE = Run("act-sequence", "rnnlg", "word", {"delexicalise": "all"})
 WORD = Run("word", "e2e", "word", {"steps": 2400, "decay_steps": 2400, "eval_every": 1200})
 TRIPLE_SEQUENCE = Run("triple-sequence", "webnlg", "planning", {"plan": False})
 PLANNED = Run("planned", "webnlg", "planning")
 NEURALREG = Run("neuralreg", "referring", "neuralreg")
-AMR_SEQUENCE = Run("amr-sequence", "amr", "dual-graph", {"graph": "none"})
-SELECTING = Run("selecting", "wikibio", "content-selection")
+NAMES_HIDDEN = {"delexicalise": "name,near"}
+SELECTING = Run("selecting", LOOSE, "content-selection", NAMES_HIDDEN)
+
+
+def against_sequence(system: str, run: Run) -> Row:
+    return Row(system, run, "sequence", TRIPLE_SEQUENCE, group_by="seen")
+
+
 ROWS = {
     "seq2seq": Row(
         "Attention", SEQ2SEQ, "no attention", Run("no-attention", "compression", "seq2seq", {"attention": "none"})
@@ -78,10 +90,10 @@ ROWS = {
         "Graph attention",
         GRAPH,
         "softmax",
-        Run("softmax", "scitldr", "hierarchical", {"sentence_attention": "softmax"}),
+        Run("softmax", "dialogsum", "hierarchical", {"sentence_attention": "softmax"}),
     ),
     "dca": Row("Communicating agents, RL", DCA.then("dca"), "MLE", DCA),
-    "mixer": Row("MIXER", Run("mixer", "compression", "mixer", after=NO_COPYING), "MLE", NO_COPYING),
+    "mixer": Row("MIXER", Run("mixer", "compression", "mixer", after=POINTER), "MLE", POINTER),
     "paulus": Row("Paulus et al., RL", PAULUS.then("paulus"), "MLE", PAULUS),
     "multi-reward": Row("Saliency and entailment", COVERAGE.then("multi-reward", "multi-reward"), "MLE", COVERAGE),
     "dress": Row("DRESS", DRESS.then("dress"), "MLE", DRESS),
@@ -89,40 +101,57 @@ ROWS = {
     "sc-lstm": Row("SC-LSTM", SC_LSTM, "sequence", ACT_SEQUENCE, group_by="in_training"),
     "reranked": Row("SC-LSTM, reranked", SC_LSTM, "greedy", SC_LSTM, {"overgenerate": 20}, "in_training"),
     "character": Row("Characters", Run("character", "e2e", "character"), "words", WORD),
-    "gtr-lstm": Row("GTR-LSTM", Run("gtr", "webnlg", "gtr-lstm"), "sequence", TRIPLE_SEQUENCE, group_by="seen"),
+    "gtr-lstm": against_sequence("GTR-LSTM", Run("gtr", "webnlg", "gtr-lstm")),
     "planning": Row("Planning", PLANNED, "no plans", TRIPLE_SEQUENCE, group_by="seen"),
     "neuralreg": Row("NeuralREG", NEURALREG, "names", "names", group_by="seen"),
     "pipeline": Row("Planning, then NeuralREG", PLANNED, "planning", PLANNED, {"referrer": NEURALREG}, "seen"),
-    "graph-lstm": Row("Graph-state LSTM", Run("graph-lstm", "amr", "graph-lstm"), "sequence", AMR_SEQUENCE),
+    "graph-lstm": against_sequence("Graph-state LSTM", Run("graph-lstm", "webnlg", "graph-lstm")),
     **{
-        kind: Row(f"Dual {kind.upper()}", Run(kind, "amr", "dual-graph", {"graph": kind}), "sequence", AMR_SEQUENCE)
+        kind: against_sequence(f"Dual {kind.upper()}", Run(kind, "webnlg", "dual-graph", {"graph": kind}))
         for kind in ("ggnn", "gat", "gin")
     },
     "selection": Row(
         "Content selection",
         SELECTING,
         "one task",
-        Run("not-selecting", "wikibio", "content-selection", {"content_selection": False}),
+        Run("not-selecting", LOOSE, "content-selection", {**NAMES_HIDDEN, "content_selection": False}),
     ),
     "selection-rl": Row("Content selection, RL", SELECTING.then("selecting-rl"), "MLE", SELECTING),
 }
-FAITHFULNESS = {"rnnlg": "slot_error", "e2e": "slot_error", "webnlg": "entity_coverage", "wikibio": "parent"}
-FAITHFULNESS |= {"amr": "chrf", "referring": "chrf"}
+FAITHFULNESS = {"rnnlg": "slot_error", "e2e": "slot_error", "webnlg": "entity_coverage", LOOSE: "slot_error"}
+FAITHFULNESS |= {"referring": "chrf"}
 """The data-to-text sets, and the second metric that their table shows."""
 
 
 def environment(name: str, data: Path) -> dict[str, Any]:
-    settings = yaml.safe_load((ROOT / f"envs/{name}.yaml").read_text())
+    """A data set's settings, with only the metrics that the tables show."""
+    settings = yaml.safe_load((ROOT / f"envs/{name.replace(LOOSE, 'e2e')}.yaml").read_text())
+    primary = "bleu_lower" if name == "webnlg" else settings["metrics"][0]
+    settings["judges"] = [judge for judge in JUDGES if judge in settings["metrics"]]
+    settings["metrics"] = [primary, FAITHFULNESS.get(name, "bleu"), *["repetition"] * (name != "referring")]
     return settings | {
         key: data / settings[key].removeprefix("data/") for key in ("data", "validation", "test") if key in settings
     }
 
 
+def loosened(data: Path) -> list[dict[str, Any]]:
+    draw, rows = random.Random(0), []
+    for row in read_split(data, "train"):
+        slots = re.findall(r"\w[\w ]*\[.*?\]", row.source)
+        for reference in row.references:
+            kept = [slot for slot in slots if slot.startswith(("name", "near")) or draw.random() > DROPPED_SHARE]
+            rows.append({"source": ", ".join(kept or slots), "references": [reference]})
+    return rows
+
+
 def train(run: Run, data: Path, runs: Path) -> Path:
-    files = [ROOT / f"envs/{run.env}.yaml", *(ROOT / f"agents/{folder}{run.recipe}.yaml" for folder in ("", "small/"))]
-    places = {key: value for key, value in environment(run.env, data).items() if isinstance(value, Path)}
+    recipes = [ROOT / f"agents/{folder}{run.recipe}.yaml" for folder in ("", "small/")]
+    files, env = [ROOT / f"envs/{run.env.replace(LOOSE, 'e2e')}.yaml", *recipes], environment(run.env, data)
+    given = {key: value for key, value in env.items() if isinstance(value, Path) or key == "metrics"}
+    if run.env == LOOSE:
+        given |= {"data": loosened(env["data"]), "validation": env["data"], "test": env["data"]}
     stage = {"model": train(run.after, data, runs)} if run.after else {"agent": "mle"}
-    rlnlg.train(*files, **places, **run.options, **stage, out=runs / run.name)
+    rlnlg.train(*files, **given, **run.options, **stage, out=runs / run.name)
     return runs / run.name
 
 
@@ -132,7 +161,9 @@ def measure(row: Row, data: Path, runs: Path) -> dict[str, Any]:
     other = train(row.other, data, runs) if isinstance(row.other, Run) else row.other
     decoding = {key: train(one, data, runs) if isinstance(one, Run) else one for key, one in row.decoding.items()}
     named = {"other": other, "system": rlnlg.generate(own, test, **decoding) if decoding else own}
-    comparison = rlnlg.compare(named, test, group_by=row.group_by, outputs=own / f"against-{Path(other).name}.csv")
+    metrics = env["metrics"] + env["judges"] * (row.against == "MLE")
+    outputs = own / f"against-{Path(other).name}.csv"
+    comparison = rlnlg.compare(named, test, metrics=metrics, group_by=row.group_by, outputs=outputs)
     trivial = next(index for index, one in enumerate(comparison["systems"]) if one["role"] == "baseline")
     groups = {
         name: {"n": group["n"]}
@@ -164,17 +195,23 @@ def measure(row: Row, data: Path, runs: Path) -> dict[str, Any]:
     }
 
 
+def unseen(result: dict[str, Any]) -> str:
+    """Both scores on the categories, or the dialogue acts, that training lacks."""
+    group = result.get("groups", {}).get("false")
+    return "{:.1f} → {:.1f}".format(*group[result["metric"]]) if group else ""
+
+
 def table(results: dict[str, Any], of_records: bool) -> str:
     lines = [
-        "| System | Data, metric | Score | Against | Difference | Trivial baseline | Another metric | Repeated trigrams"
-        " | Minutes | Effect |",
+        "| System | Data, metric | Score | Against | Difference | Trivial baseline | Another metric | "
+        + ("Unseen" if of_records else "Repeated trigrams")
+        + " | Minutes | Effect |",
         "|---" * 10 + "|",
     ]
     for name, row in ROWS.items():
         if (row.run.env in FAITHFULNESS) != of_records:
             continue
         if (one := results.get(name)) is None:
-            lines.append(f"| {row.system} | {row.run.env} | not measured |" + " |" * 7)
             continue
         metric, own, other = one["metric"], one["system"], one["other"]
         second = FAITHFULNESS.get(row.run.env, "bleu")
@@ -187,7 +224,7 @@ def table(results: dict[str, Any], of_records: bool) -> str:
             f"{one['delta']:+.1f} [{one['ci'][0]:+.1f}, {one['ci'][1]:+.1f}]",
             f"`{one['trivial']}` {one['baseline'][metric]:.1f}",
             f"`{second}` {other[second]:.1f} → {own[second]:.1f}",
-            f"{other['repetition']:.1f}% → {own['repetition']:.1f}%" if "repetition" in own else "",
+            unseen(one) if of_records else f"{other['repetition']:.1f}% → {own['repetition']:.1f}%",
             f"{one['minutes']:.0f}",
             effect + "".join(f"; flagged: {kind}" for kind in own["flags"]),
         )

@@ -93,6 +93,8 @@ def built(**settings):
     torch.manual_seed(0)
     schedule = LossSchedule(config.scheduled_sampling, config.sampling_ramp, config.coverage_from)
     model = Seq2Seq(config.parts, vocabulary).double()
+    if config.scaled:  # an untrained model is then too sure of its last token ever to end
+        torch.nn.init.constant_(model.norm.weight, 0.3)
     return wrap_for_task(PartsPolicy(model, config.generation, aligner, schedule), config)
 
 

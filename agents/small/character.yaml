@@ -6,5 +6,6 @@ decoder_size: 128
 layers: 1
 decoder_layers: 1
 dropout_rate: 0.1
-beams: 1
+beams: 4
+eval_rows: 100
 mle: {steps: 2400, batch_size: 24, lr: 6e-3, schedule: cosine, decay_steps: 2400, eval_every: 1200}

@@ -9,5 +9,7 @@ max_output_tokens: 60
 decoder_size: 128
 samples: 4
 mle_weight: 0.001
+word_vectors: sentence-transformers/all-MiniLM-L6-v2
+eval_rows: 200
 mle: {steps: 700, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 700, eval_every: 350}
 rl: {steps: 120, batch_size: 16, lr: 3e-4, schedule: cosine, decay_steps: 150, eval_every: 60}

@@ -4,8 +4,12 @@ embedding_size: 64
 hidden_size: 64
 decoder_size: 128
 dropout_rate: 0.1
-delexicalise: []
 copying: true
 coverage: true
-beams: 1
-mle: {steps: 1000, batch_size: 32, lr: 6e-3, schedule: cosine, decay_steps: 1000, eval_every: 500}
+beams: 4
+block_trigrams: true
+word_dropout: 0.4
+coverage_from: 750
+coverage_weight: 0.3
+eval_rows: 300
+mle: {steps: 1500, batch_size: 32, lr: 6e-3, schedule: cosine, decay_steps: 1500, eval_every: 750}

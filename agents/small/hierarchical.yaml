@@ -3,8 +3,13 @@ vocabulary_size: 4000
 embedding_size: 64
 hidden_size: 128
 dropout_rate: 0.1
-beams: 1
+beams: 4
+block_trigrams: true
 max_source_tokens: 200
 max_output_tokens: 60
 copying: true
-mle: {steps: 450, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 450, eval_every: 150}
+word_vectors: sentence-transformers/all-MiniLM-L6-v2
+eval_rows: 200
+coverage: true
+coverage_from: 350
+mle: {steps: 700, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 700, eval_every: 350}

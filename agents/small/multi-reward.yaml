@@ -3,11 +3,12 @@ vocabulary_size: 4000
 embedding_size: 64
 hidden_size: 128
 dropout_rate: 0.1
-beams: 1
+beams: 4
 max_source_tokens: 200
 max_output_tokens: 60
-coverage_from: 600
+coverage_from: 500
 samples: 3
 eval_rows: 100
-mle: {steps: 1200, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 1200, eval_every: 400}
+word_vectors: sentence-transformers/all-MiniLM-L6-v2
+mle: {steps: 1000, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 1000, eval_every: 500}
 rl: {steps: 80, batch_size: 8, lr: 3e-4, schedule: cosine, decay_steps: 150, eval_every: 40}

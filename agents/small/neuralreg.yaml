@@ -7,4 +7,5 @@ dropout_rate: 0.1
 copying: true
 max_source_tokens: 30
 beams: 1
+eval_rows: 1000
 mle: {steps: 1500, batch_size: 64, lr: 6e-3, schedule: cosine, decay_steps: 1500, eval_every: 750}

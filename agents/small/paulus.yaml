@@ -8,5 +8,7 @@ max_source_tokens: 200
 max_output_tokens: 60
 decoder_size: 128
 samples: 4
+word_vectors: sentence-transformers/all-MiniLM-L6-v2
+eval_rows: 300
 mle: {steps: 600, batch_size: 64, lr: 4e-3, schedule: cosine, decay_steps: 600, eval_every: 300}
 rl: {steps: 200, batch_size: 32, lr: 5e-4, eval_every: 50}

@@ -13,9 +13,15 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "selector": False,
     "prompt_columns": False,
     "prune": False,
+    "word_dropout": 0.0,
 }
 """What a run did before each of these keys existed. Other keys that a stored run lacks take their defaults."""
-CHANGED_DEFAULTS = ("steps", "decay_steps", "eval_every", "select", "control", "lr", "schedule", "temperature", "kl")
+EARLIER_PARTS: Mapping[str, Any] = {"scaled": False, "graph_labels": False, "writes_unknown": True}
+"""The same, for the architecture of a model built from parts."""
+CHANGED_DEFAULTS = (
+    *("steps", "decay_steps", "eval_every", "select", "control"),
+    *("lr", "schedule", "temperature", "kl", "coverage_from"),
+)
 """Keys whose defaults were different in version 0.1. Its runs go on with the values that they stored."""
 NEVER_TOGETHER = {"feed_labels", "compile", "coverage_from"}
 """Each is for a different kind of model, so only a file that lists every key, used or not, has all three."""
@@ -26,9 +32,16 @@ def lists_every_key(settings: Mapping[str, Any]) -> bool:
     return settings.keys() >= NEVER_TOGETHER
 
 
+def earlier_values(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**EARLIER_VALUES, **(EARLIER_PARTS if settings.get("encoder") else {})}
+
+
 def upgraded(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A stored run's settings in today's keys."""
-    current = {**(EARLIER_VALUES if "kl" in settings else {}), **settings}  # an MLE stage's file has no keys of RL
+    current = {
+        **(earlier_values(settings) if "kl" in settings else {}),
+        **settings,
+    }  # an MLE stage's file has no keys of RL
     if current.get("encoder") and current.get("precision") == "bf16":  # which `auto` chose in version 0.1
         current["precision"] = "fp32"
     return current

@@ -12,6 +12,7 @@ NEW_MODEL = Needs(
     lambda config: not is_pretrained_generator(config),
     "a pretrained model has its own size; --model can name an architecture to build, such as seq2seq",
 )
+BUILT = Needs(lambda config: bool(config.encoder), "only a model built from parts has it")
 ENCODER = Needs(lambda config: config.encoder != "none", "this model has no encoder; see --decoder-layers")
 RECURRENT = Needs(lambda config: config.encoder in ("rnn", "gru", "lstm"), "it needs --encoder rnn, gru or lstm")
 SELF_ATTENTION = Needs(
@@ -26,6 +27,10 @@ ENCODER_AGENTS = Needs(
     lambda config: config.encoder_agents > 1 and config.layers > 1, "it needs --encoder-agents and --layers above 1"
 )
 MESSAGE_PASSING = Needs(lambda config: config.graph not in ("none", "gtr"), "it needs --graph state, ggnn, gat or gin")
+LABELLED_EDGES = Needs(lambda config: config.graph in ("gtr", "state"), "it needs --graph gtr or state")
+COPIED_WORDS = Needs(
+    lambda config: config.copying and config.vocabulary == "word", "it needs --copying on and a word vocabulary"
+)
 COVERAGE = Needs(lambda config: config.coverage, "it needs --coverage on")
 CONTENT_SELECTION = Needs(lambda config: config.content_selection, "it needs --content-selection on")
 DROPOUT = Needs(lambda config: config.dropout, "it needs --dropout on")
@@ -49,7 +54,9 @@ class Parts(Keys):
     lowercase: bool = False
     """read and write lower case only"""
     word_vectors: Annotated[str | None, Scope.PATH] = None
-    """a text file of vectors, as GloVe, word2vec and fastText write, to start the embeddings from"""
+    """what the embeddings start from: a pretrained model, or a text file as GloVe, word2vec and fastText write"""
+    writes_unknown: Annotated[bool, Scope.ADJUSTABLE] = False
+    """let greedy and beam search write <unk>, in place of the source's word that is attended to"""
     embedding_size: PositiveCount = 128
     """width of the token embeddings"""
     hidden_size: Annotated[PositiveCount, Scope.EXTRACTOR_SHAPE, NEW_MODEL] = 128
@@ -82,12 +89,16 @@ class Parts(Keys):
     """read a record as a graph: by GTR-LSTM, by a graph-state LSTM, or by dual top-down and bottom-up networks"""
     graph_steps: Annotated[PositiveCount, MESSAGE_PASSING] = 3
     """rounds of message passing in a graph encoder other than gtr"""
+    graph_labels: Annotated[bool, LABELLED_EDGES] = True
+    """read each node after the labels of the edges that enter it, so that the decoder can attend to and copy those"""
     mention: bool = False
     """read the text before and after a marked entity apart, and give the decoder that entity at each step"""
     decoder: Literal["rnn", "gru", "lstm", "sc-lstm"] = "lstm"
     """the decoder's recurrent cell"""
     attention: Literal["none", "additive", "bilinear"] = "additive"
     """how the decoder scores the source's tokens"""
+    scaled: bool = True
+    """normalise what the output layer reads, in place of tanh, and scale bilinear attention by its width"""
     sentence_attention: Literal["softmax", "pagerank"] = "softmax"
     """how the decoder weighs the sentences of a hierarchy"""
     intra_temporal: bool = False
@@ -146,8 +157,8 @@ class Parts(Keys):
             raise ValueError("heads: they must divide hidden_size")
         if self.kernel_width % 2 == 0:
             raise ValueError("kernel_width: it must be odd")
-        if self.word_vectors and self.vocabulary != "word":
-            raise ValueError("word_vectors: they need a word vocabulary")
+        if self.word_vectors and self.vocabulary == "character":
+            raise ValueError("word_vectors: they need a word or subword vocabulary")
         return self
 
 

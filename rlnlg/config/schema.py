@@ -18,7 +18,7 @@ from rlnlg.config.keys import (
     Weight,
     split_on_commas,
 )
-from rlnlg.config.parts import COVERAGE, CROSS_ENTROPY, MLE, Parts
+from rlnlg.config.parts import BUILT, COPIED_WORDS, COVERAGE, CROSS_ENTROPY, DROPOUT, MLE, Parts
 
 DATA = Scope.SPLIT | Scope.PATH
 FREE_PER_STAGE = Scope.PER_STAGE | Scope.RESUMABLE
@@ -267,8 +267,12 @@ class PartsTraining(Keys):
     """under cross-entropy, the chance that the decoder reads its own token in place of the reference's"""
     sampling_ramp: Annotated[Count, CROSS_ENTROPY, SCHEDULED_SAMPLING, Off(0)] = 0
     """steps over which scheduled sampling rises from 0"""
-    coverage_from: Annotated[Count, MLE, COVERAGE, Off(0)] = 0
+    coverage_from: Annotated[Count, MLE, COVERAGE, Off(0)] = 1000
     """steps of MLE before the coverage loss counts"""
+    word_dropout: Annotated[Share, MLE, DROPOUT, BUILT, COPIED_WORDS, Off(0)] = 0.25
+    """the mean share of a source's rarer words that MLE treats as unknown, so that the model learns to copy them"""
+    label_smoothing: Annotated[Share, MLE, BUILT, Off(0)] = 0.0
+    """the share of MLE's target that is spread over the vocabulary; it makes samples, and so RL, noisier"""
 
 
 class Config(

@@ -34,7 +34,7 @@ from rlnlg.models.parts.model import Seq2Seq
 from rlnlg.models.parts.policy import LossSchedule, PartsPolicy
 from rlnlg.models.parts.sources import record_in
 from rlnlg.models.parts.vocabulary import Vocabulary
-from rlnlg.models.parts.word_vectors import start_from_vectors
+from rlnlg.models.parts.word_vectors import pretrained_subwords, start_from_vectors
 from rlnlg.models.policy import Policy
 from rlnlg.models.pretrained import PretrainedPolicy, decoding_dtype
 from rlnlg.models.structured.linearise import linearised_example
@@ -163,7 +163,7 @@ def _characters_to_add(tokenizer: Any, config: Config, splits: Splits) -> str:
     prompts = chain([config.system_prompt, *around], (str(filled_prompt(row, config)) for row in rows))
     characters = unknown_characters(tokenizer, chain(prompts, texts, test_sources))
     if characters:
-        say(f"added {len(characters)} characters of the data to the vocabulary: {' '.join(characters[:20])}")
+        say(f"added {len(characters)} of the data's characters to the vocabulary: {' '.join(characters[:20])}")
     return "".join(characters)
 
 
@@ -179,7 +179,7 @@ def _create_parts(
     if location.parts:
         model = Seq2Seq.load(_folder(location), config.parts, dtype)
     else:
-        vocabulary = Vocabulary.fit(config.parts, _texts(splits.train, config))
+        vocabulary = Vocabulary.fit(config.parts, _texts(splits.train, config), pretrained_subwords(config.parts))
         if config.decoder == "sc-lstm":
             vocabulary = vocabulary.with_acts(map(record_in, linearised))
         model = _new_seq2seq(config, vocabulary)
@@ -192,8 +192,11 @@ def _create_parts(
             "vocabulary: the same rows now give another one, so this run cannot go on; start from its `last`"
         )
     aligner = _fit_aligner(linearised) if config.content_selection else None
-    coverage_from = 0 if config.reward else config.coverage_from  # RL starts from a model that has the loss already
-    schedule = LossSchedule(config.scheduled_sampling, config.sampling_ramp, coverage_from)
+    sampling = config.scheduled_sampling, config.sampling_ramp
+    schedule = LossSchedule(*sampling)
+    if not config.reward:  # RL's cross-entropy is plain, and has the coverage loss from the start
+        word_dropout = config.word_dropout if config.copying and config.vocabulary == "word" else 0.0
+        schedule = LossSchedule(*sampling, config.coverage_from, word_dropout, config.label_smoothing)
     policy = PartsPolicy(model.to(default_device(), dtype), config.generation, aligner, schedule)
     return policy, {"checksum": checksum, "parts": config.parts.model_dump(exclude_none=True)}
 
@@ -207,7 +210,7 @@ def _new_seq2seq(config: Config, vocabulary: Vocabulary) -> Seq2Seq:
         torch.default_generator.manual_seed(config.seed)
         model = Seq2Seq(config.parts, vocabulary)
     if config.word_vectors:
-        start_from_vectors(model.embeddings, model.vocabulary, Path(config.word_vectors).expanduser())
+        start_from_vectors(model.embeddings, model.vocabulary, config.word_vectors)
     return model
 
 

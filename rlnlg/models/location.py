@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from rlnlg.config import TASKS, Generation, Layer, parts
 from rlnlg.config.languages import language_name
+from rlnlg.config.migration import EARLIER_PARTS
 from rlnlg.errors import UserError
 from rlnlg.runtime.prompts import check_prompt
 from rlnlg.storage import Checkpoint, find_checkpoint, is_address, open_store
@@ -86,7 +87,8 @@ class ModelLocation:
     @property
     def parts(self) -> Layer:
         """The architecture's keys, for a checkpoint that was built from parts. Any other model has none."""
-        return self.checkpoint.manifest["start"].get("parts", {}) if self.checkpoint else {}
+        saved = self.checkpoint.manifest["start"].get("parts") if self.checkpoint else None
+        return {**EARLIER_PARTS, **saved} if saved else {}
 
     @property
     def is_architecture(self) -> bool:

@@ -10,7 +10,7 @@ from rlnlg.agents.algorithms import Algorithm
 from rlnlg.agents.loading import LoadedAlgorithm
 from rlnlg.config import Config, Layer, Scope, Stage
 from rlnlg.config.defaults import BUDGET_KEYS
-from rlnlg.config.migration import CHANGED_DEFAULTS, EARLIER_VALUES, upgraded
+from rlnlg.config.migration import CHANGED_DEFAULTS, earlier_values, upgraded
 from rlnlg.config.usage import KeyUsage
 from rlnlg.data.splits import Splits, fingerprint
 from rlnlg.evaluation.reward_metrics import Scorer
@@ -94,7 +94,7 @@ class Experiment:
         began keeps that version's defaults, except for the keys that the user gives.
         """
         stored = upgraded(manifest["config"])
-        predates = {*manifest.get("predates", ()), *(EARLIER_VALUES.keys() - manifest["config"].keys())}
+        predates = {*manifest.get("predates", ()), *(earlier_values(stored).keys() - manifest["config"].keys())}
         kept = {*predates, *(CHANGED_DEFAULTS if predates else ())} - self.given_keys
         stored.setdefault("sized_for", "cpu")
         if self.config.sized_for not in ("auto", stored["sized_for"]) and "sized_for" not in self.given_keys:

@@ -167,7 +167,7 @@ def test_carved_splits_and_added_characters_are_reported(options, capsys):
     messages = capsys.readouterr().err
     assert "4 training rows are held out" in messages
     assert "ã" in json.loads((options["out"] / "last/rlnlg.json").read_text())["start"]["characters"]
-    assert "characters of the data to the vocabulary" in messages
+    assert "of the data's characters to the vocabulary" in messages
     assert len(read_rows(options["out"] / "held-out/test.jsonl")) == 4
 
 

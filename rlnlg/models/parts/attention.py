@@ -26,9 +26,10 @@ class Attention(nn.Module):
     The caller applies `keys` to a source once, and passes the result at every step.
     """
 
-    def __init__(self, kind: str, query: int, width: int, coverage: bool = False) -> None:
+    def __init__(self, kind: str, query: int, width: int, coverage: bool = False, scaled: bool = False) -> None:
         super().__init__()
         self.is_additive = kind == "additive"
+        self.scale = query**-0.5 if scaled else 1.0
         self.keys = nn.Linear(width, query, bias=False)
         if self.is_additive:
             self.query = nn.Linear(query, query)
@@ -38,7 +39,7 @@ class Attention(nn.Module):
 
     def forward(self, query: Tensor, keys: Tensor | Reused, coverage: Tensor | None = None) -> Tensor:
         if not self.is_additive:
-            scores = times(query.unsqueeze(1), keys, transposed=True).squeeze(1)
+            scores = times(query.unsqueeze(1) * self.scale, keys, transposed=True).squeeze(1)
             return scores if coverage is None else scores + coverage * self.coverage
         keys = keys if isinstance(keys, Reused) else Reused(keys)
         shifts = self.query(query).unsqueeze(1)

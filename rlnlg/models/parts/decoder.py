@@ -104,7 +104,7 @@ class RecurrentDecoder(nn.Module):
 
         # Attention over the source's words, its segments and its facts.
         def attention(is_wanted: bool, coverage: bool = False) -> Any:
-            return Attention(parts.attention, size, width, coverage) if is_wanted else None
+            return Attention(parts.attention, size, width, coverage, parts.scaled) if is_wanted else None
 
         self.words = attention(parts.attention != "none", parts.coverage)
         has_segments = self.has_agents or parts.hierarchy != "none"
@@ -217,7 +217,7 @@ class RecurrentDecoder(nn.Module):
         past = hidden[:, None, :][:, :0] if state.past_states is None else state.past_states
         state.past_states = torch.cat([past, hidden[:, None]], dim=1)
         scores = torch.bmm(self.own_past(hidden)[:, None], past.mT)[:, 0]
-        return weighted_sum(scores.softmax(-1), past)
+        return weighted_sum((scores * self.size**-0.5 if self.parts.scaled else scores).softmax(-1), past)
 
     def _attend_to_source(
         self, hidden: Tensor, ends_sentence: Tensor, state: DecoderState, memory: EncoderOutput

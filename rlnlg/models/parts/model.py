@@ -10,12 +10,13 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from rlnlg.config.migration import EARLIER_PARTS
 from rlnlg.config.parts import Parts
 from rlnlg.models.parts.decoder import DecoderOutput, DecoderState, RecurrentDecoder
 from rlnlg.models.parts.encoders import forward_lstm
 from rlnlg.models.parts.source_encoder import EncoderOutput, SourceEncoder
 from rlnlg.models.parts.sources import Source
-from rlnlg.models.parts.vocabulary import PAD, START, UNKNOWN, Vocabulary
+from rlnlg.models.parts.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 from rlnlg.runtime.matmul import linear, with_fast_matmul
 
 MODEL_TYPE = "rlnlg-parts"
@@ -50,6 +51,7 @@ class Seq2Seq(nn.Module):
         act_slots = ["=" in name for name in vocabulary.acts]
         self.decoder = RecurrentDecoder(parts, self.reader.width, act_slots)
         self.readout = nn.Linear(self.decoder.feature_width, size)
+        self.norm = nn.LayerNorm(size) if parts.scaled else nn.Tanh()
         self.bias = nn.Parameter(torch.zeros(len(vocabulary)))
         self.dropout = nn.Dropout(parts.dropout_rate)
         self.lexical = LexicalModel(parts, len(vocabulary)) if parts.lexical else None
@@ -82,7 +84,7 @@ class Seq2Seq(nn.Module):
         return self.decoder.read_out(recurrence, memory.ids.shape[1])
 
     def _logits(self, step: DecoderOutput) -> Tensor:
-        hidden = self.readout(self.dropout(step.features)).tanh()
+        hidden = self.norm(self.readout(self.dropout(step.features)))
         return linear(hidden, self.embeddings, self.bias + self.never_written)
 
     def probabilities(self, step: DecoderOutput, source_ids: Tensor, oov_count: int) -> Tensor:
@@ -96,14 +98,20 @@ class Seq2Seq(nn.Module):
         generated = F.pad(vocabulary_probs * step.p_gen[:, None], (0, oov_count))
         return generated.scatter_add_(1, source_ids, step.copy_probs)
 
-    def log_probability(self, step: DecoderOutput, source_ids: Tensor, targets: Tensor) -> Tensor:
-        """The log-probability of one target a row, in fewer passes over the vocabulary than `probabilities` takes."""
-        vocabulary_log_prob = -F.cross_entropy(self._logits(step), self.in_vocabulary(targets), reduction="none")
-        if not self.parts.copying:
-            return vocabulary_log_prob
-        copied = (step.copy_probs * (source_ids == targets[:, None])).sum(1)
-        generated = step.p_gen * vocabulary_log_prob.exp() * (targets < len(self.vocabulary))
-        return (copied + generated).clamp(LEAST_PROBABILITY).log()
+    def log_probability(
+        self, step: DecoderOutput, source_ids: Tensor, targets: Tensor, smoothing: float = 0.0
+    ) -> Tensor:
+        """The log-probability of one target a row, in fewer passes over the vocabulary than `probabilities` takes.
+
+        With label smoothing, that share of it is replaced by the mean log-probability of generating an ordinary token.
+        """
+        log_probs = self._logits(step).log_softmax(-1)
+        chosen = -F.nll_loss(log_probs, self.in_vocabulary(targets), reduction="none")
+        if self.parts.copying:
+            copied = (step.copy_probs * (source_ids == targets[:, None])).sum(1)
+            generated = step.p_gen * chosen.exp() * (targets < len(self.vocabulary))
+            chosen = (copied + generated).clamp(LEAST_PROBABILITY).log()
+        return chosen.lerp(log_probs[:, END:].mean(1), smoothing) if smoothing else chosen
 
     def lexical_states(self, memory: EncoderOutput) -> Tensor:
         """The lexical model's own encoding of the sources."""
@@ -128,7 +136,7 @@ class Seq2Seq(nn.Module):
     @classmethod
     def load(cls, folder: Path, parts: Parts | None = None, dtype: torch.dtype = torch.float32) -> Self:
         """Builds a saved model. `parts` replaces the saved ones, so that a later stage can adjust its losses."""
-        config = json.loads((folder / CONFIG_FILE).read_bytes())
+        config = {**EARLIER_PARTS, **json.loads((folder / CONFIG_FILE).read_bytes())}
         parts = parts or Parts(**{key: value for key, value in config.items() if key != "model_type"})
         model = cls(parts, Vocabulary.load(parts, folder)).to(dtype)
         model.restore(folder)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -16,20 +16,25 @@ from rlnlg.data.words import words
 from rlnlg.models import decoding
 from rlnlg.models.beam import likeliest
 from rlnlg.models.parts.model import Seq2Seq
-from rlnlg.models.parts.sources import SourceReader, record_in
+from rlnlg.models.parts.sources import Source, SourceReader, record_in
 from rlnlg.models.parts.teacher_forcing import AlignedTargets, PartsEncoding
 from rlnlg.models.parts.vocabulary import END, PAD, START
 from rlnlg.models.policy import Actions, Sampling, Scores
 from rlnlg.runtime.hardware import copy_network
 
+COMMON_WORDS = 50
+"""The commonest words, which have the first ids, are never dropped."""
+
 
 @dataclass(frozen=True)
 class LossSchedule:
-    """How the supervised loss changes with the step."""
+    """What is added to plain cross-entropy, and how that changes with the step."""
 
     scheduled_sampling: float = 0.0
     sampling_ramp: int = 0
     coverage_from: int = 0
+    word_dropout: float = 0.0
+    label_smoothing: float = 0.0
 
     def sampling_rate(self, step: int) -> float:
         """The chance that the decoder reads its own token in place of the reference's."""
@@ -70,7 +75,17 @@ class PartsPolicy:
         return self.settings.beams * (self.source_size(example) + self.max_actions)
 
     def encode(self, examples: Sequence[Example], dropout: bool = False) -> PartsEncoding:
-        return PartsEncoding(self.model, self.source_reader.read_batch(examples), dropout)
+        sources = self.source_reader.read_batch(examples)
+        if dropout and self.schedule.word_dropout:
+            sources = list(map(self._with_words_dropped, sources))
+        return PartsEncoding(self.model, sources, dropout)
+
+    def _with_words_dropped(self, source: Source) -> Source:
+        """Each source has a rate of its own, so that some have no unknown word and some have many."""
+        rarer = [word for word in dict.fromkeys(source.ids) if COMMON_WORDS <= word < len(self.vocabulary)]
+        level, *draws = torch.rand(1 + len(rarer), device="cpu").tolist()
+        rate = level ** (1 / self.schedule.word_dropout - 1)  # whose mean is word_dropout
+        return source.hiding([word for word, draw in zip(rarer, draws, strict=True) if draw < rate], self.vocabulary)
 
     def sample(
         self, encoding: PartsEncoding, noise: Tensor, sampling: Sampling, prefix: Actions | None = None
@@ -81,6 +96,7 @@ class PartsPolicy:
     def generate(self, examples: Sequence[Example]) -> list[Completion]:
         sources = self.source_reader.read_batch(examples)
         encoding = PartsEncoding(self.model, sources, dropout=False, lexical_weight=self.settings.lexical_weight)
+        encoding.replaces_unknown = not self.model.parts.writes_unknown
         return self.texts(examples, likeliest(encoding, self.output_format, self.device, self.settings))
 
     def score(
@@ -95,7 +111,11 @@ class PartsPolicy:
         return encoding.score(actions, sampling, self.output_format.eos_banned(actions, sampling), entropy, states)
 
     def supervised_loss(self, encoding: PartsEncoding, targets: Actions, step: int) -> Tensor:
-        losses = encoding.supervised_losses(targets, self.schedule.sampling_rate(step))
+        if any(source.hidden for source in encoding.batch):
+            rows = zip(encoding.batch, targets.ids[:, 0].tolist(), strict=True)
+            ids = torch.tensor([[[source.hidden.get(word, word) for word in row]] for source, row in rows])
+            targets = replace(targets, ids=ids.to(targets.ids))
+        losses = encoding.supervised_losses(targets, self.schedule.sampling_rate(step), self.schedule.label_smoothing)
         if step < self.schedule.coverage_from:
             del losses["coverage"]
         return torch.stack(list(losses.values())).sum()
@@ -103,7 +123,9 @@ class PartsPolicy:
     def targets(self, examples: Sequence[Example], references: Sequence[str]) -> Actions:
         tokenised = [self.vocabulary.split(reference) for reference in references]
         bodies = [
-            self.vocabulary.encode(tokens, self.source_reader.read(example).oov_words)
+            self.vocabulary.encode(
+                tokens, self.source_reader.read(example).oov_words if self.model.parts.copying else ()
+            )
             for example, tokens in zip(examples, tokenised, strict=True)
         ]
         actions = self.output_format.reference_actions(bodies)

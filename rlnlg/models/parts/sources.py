@@ -26,7 +26,7 @@ class Source:
     segments: list[int]
     """The length of each segment, in tokens."""
     oov_words: list[str]
-    """The source's words that the vocabulary lacks, if the model can copy them."""
+    """The source's words that the vocabulary lacks, if the model can copy them or write them in place of <unk>."""
     is_cut: bool
     lost_characters: int = 0
     """The characters of the tokens that are unknown and cannot be copied."""
@@ -41,6 +41,25 @@ class Source:
     """The entries of the dialogue-act vector that are 1."""
     entity: list[int] = field(default_factory=list)
     """The token ids of the entity to refer to."""
+    hidden: dict[int, int] = field(default_factory=dict)
+    """For each known word that is treated as unknown, the id that it has in its place."""
+
+    def hiding(self, words: Sequence[int], vocabulary: Vocabulary) -> "Source":
+        """The source as it would be if the vocabulary lacked these words of it."""
+        hidden = {word: index for index, word in enumerate(words, len(vocabulary) + len(self.oov_words))}
+
+        def renumbered(ids: list[int]) -> list[int]:
+            return [hidden.get(word, word) for word in ids]
+
+        return replace(
+            self,
+            ids=renumbered(self.ids),
+            oov_words=[*self.oov_words, *(vocabulary.tokens[word] for word in words)],
+            facts=list(map(renumbered, self.facts)),
+            labels=list(map(renumbered, self.labels)),
+            entity=renumbered(self.entity),
+            hidden=hidden,
+        )
 
 
 def record_in(example: Example) -> Record:
@@ -90,7 +109,8 @@ class SourceReader:
             if kept := piece[: self.max_tokens - len(tokens)]:
                 tokens += kept
                 segments.append(len(kept))
-        copyable = dict.fromkeys(tokens) if self.parts.copying else {}
+        can_replace = self.parts.attention != "none" and not self.parts.writes_unknown
+        copyable = dict.fromkeys(tokens) if self.parts.copying or can_replace else {}
         oov_words = [token for token in copyable if token not in self.vocabulary.ids]
         ids = self.vocabulary.encode(tokens, oov_words)
         lost = sum(len(token.strip()) for token, index in zip(tokens, ids, strict=True) if index == UNKNOWN)
@@ -114,7 +134,10 @@ class SourceReader:
             graph = graph.depth_first()
         else:
             graph = graph.with_label_nodes().depth_first()
-        source = self._from_pieces([self.vocabulary.split(node) or ["?"] for node in graph.nodes])
+        texts = list(graph.nodes)
+        for _, label, tail in graph.edges if self.parts.graph_labels else ():
+            texts[tail] = f"{label} | {texts[tail]}" if label else texts[tail]
+        source = self._from_pieces([self.vocabulary.split(text) or ["?"] for text in texts])
         edges = [edge for edge in graph.edges if max(edge.head, edge.tail) < len(source.segments)]
         return replace(
             source,

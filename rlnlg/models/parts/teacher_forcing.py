@@ -14,7 +14,7 @@ from rlnlg.models.parts.decoder import DecoderOutput, Recurrence
 from rlnlg.models.parts.model import LEAST_PROBABILITY, Seq2Seq
 from rlnlg.models.parts.reuse import Reused
 from rlnlg.models.parts.sources import Source
-from rlnlg.models.parts.vocabulary import END
+from rlnlg.models.parts.vocabulary import END, UNKNOWN
 from rlnlg.models.policy import Actions, Sampling, Scores
 from rlnlg.models.token_mask import exclude
 
@@ -74,6 +74,7 @@ class PartsEncoding:
         self.memory = model.read(sources)
         self.oov_count = max(len(source.oov_words) for source in sources)
         self.lexical_weight = lexical_weight if model.lexical else 0.0
+        self.replaces_unknown = False
 
     def decoder(self, samples: int, positions: int) -> "PartsDecoder":
         """A decoder that is ready to write so many outputs for each source."""
@@ -103,13 +104,15 @@ class PartsEncoding:
             states=forced.scatter(outputs.hidden.detach()) if states else None,
         )
 
-    def supervised_losses(self, targets: Actions, sampling_rate: float = 0.0) -> dict[str, Tensor]:
+    def supervised_losses(
+        self, targets: Actions, sampling_rate: float = 0.0, smoothing: float = 0.0
+    ) -> dict[str, Tensor]:
         """The cross-entropy and each weighted auxiliary loss, summed over the targets' tokens."""
         model = self.model
         forced = self._teacher_force(targets, sampling_rate)
         outputs = forced.outputs
         losses = {
-            "cross_entropy": -model.log_probability(outputs, forced.source_ids, forced.targets).sum(),
+            "cross_entropy": -model.log_probability(outputs, forced.source_ids, forced.targets, smoothing).sum(),
             "coverage": model.parts.coverage_weight * outputs.coverage_loss.sum(),
             "cohesion": model.parts.cohesion_weight * outputs.cohesion_loss.sum(),
             "act": outputs.slot_drop_loss.sum() + outputs.slots_left[forced.targets == END].sum(),
@@ -214,8 +217,13 @@ class PartsDecoder:
         probabilities = self.model.probabilities(step, self.memory.ids, self.encoding.oov_count)
         if self.lexical is not None:
             lexical = self.model.lexical_logits(weighted_sum(step.attention, self.lexical)).softmax(-1)
-            lexical = F.pad(lexical, (0, self.encoding.oov_count))
+            lexical = F.pad(lexical, (0, probabilities.shape[1] - lexical.shape[1]))
             probabilities = probabilities.lerp(lexical, self.encoding.lexical_weight)
+        if self.encoding.replaces_unknown:  # by the words that are attended to (Luong et al., 2015)
+            width = len(self.model.vocabulary) + self.encoding.oov_count
+            probabilities = F.pad(probabilities, (0, width - probabilities.shape[1]))
+            probabilities.scatter_add_(1, self.memory.ids, step.attention * probabilities[:, UNKNOWN, None])
+            probabilities[:, UNKNOWN] = 0
         return safe_log(probabilities)
 
     def keep(self, rows: Tensor) -> None:

@@ -84,10 +84,13 @@ class Vocabulary:
         return len(self.tokens)
 
     @classmethod
-    def fit(cls, parts: Parts, texts: Iterable[str]) -> Self:
-        """Learns a vocabulary from texts. Words seen once are left out, so that the unknown token is trained."""
-        splitter = cls(parts, [])
-        if parts.vocabulary == "subword":
+    def fit(cls, parts: Parts, texts: Iterable[str], subwords: Any = None) -> Self:
+        """Learns a vocabulary from texts. Words seen once are left out, so that the unknown token is trained.
+
+        Given a pretrained model's tokeniser as `subwords`, it keeps the commonest of that model's tokens.
+        """
+        splitter = cls(parts, [], subwords)
+        if parts.vocabulary == "subword" and not subwords:
             subwords = ByteLevelBPETokenizer(add_prefix_space=True)
             subwords.train_from_iterator(map(splitter.tidy, texts), parts.vocabulary_size, show_progress=False)
             return cls(parts, sorted(subwords.get_vocab()), Tokenizer.from_str(subwords.to_str()))
@@ -97,7 +100,7 @@ class Vocabulary:
         if parts.vocabulary == "word":
             counts -= _rarely_spaced(counts)
         common = counts.most_common(parts.vocabulary_size)
-        return cls(parts, [token for token, count in common if count > 1 or parts.vocabulary == "character"])
+        return cls(parts, [token for token, count in common if count > 1 or parts.vocabulary == "character"], subwords)
 
     @classmethod
     def load(cls, parts: Parts, folder: Path) -> Self:
@@ -133,7 +136,7 @@ class Vocabulary:
     def split(self, text: str) -> list[str]:
         text = self.tidy(text)
         if self.subwords:
-            return self.subwords.encode(text).tokens
+            return self.subwords.encode(text, add_special_tokens=False).tokens
         if self.parts.vocabulary == "character":
             return list(text)
         return [token if token in self.ids else self._respaced(token) for token in split_words(text)]

@@ -1,36 +1,77 @@
-"""Starting a model's embeddings from pretrained word vectors, as GloVe, word2vec and fastText write them."""
+"""Starting a model's embeddings from a pretrained model's, or from a file of word vectors."""
 
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
+from tokenizers import Tokenizer
 from torch import Tensor
 
+from rlnlg.config.parts import Parts
 from rlnlg.data.lines import read_lines
 from rlnlg.errors import UserError
 from rlnlg.models.parts.vocabulary import GLUE, Vocabulary
+from rlnlg.runtime.loading import load_network, load_tokenizer
 from rlnlg.terminal import say
 
 
-@torch.no_grad()
-def start_from_vectors(embeddings: Tensor, vocabulary: Vocabulary, path: Path) -> None:
-    """Overwrites the embedding of each word that has a vector in the file, for itself or for its lower case.
+def _is_file(name: str) -> bool:
+    path = Path(name).expanduser()
+    return path.is_file() or (not path.is_dir() and path.suffix in (".txt", ".vec", ".gz"))
 
-    The vectors are scaled together to the spread of the other rows.
-    """
-    words = {index: token.strip(GLUE) for token, index in vocabulary.ids.items()}
-    wanted = {form for word in words.values() for form in (word, word.lower())}
-    by_word = _read_vectors(path, wanted, width=embeddings.shape[1])
-    rows = {}
-    for index, word in words.items():
-        if vector := by_word.get(word) or by_word.get(word.lower()):
-            rows[index] = vector
+
+def pretrained_subwords(parts: Parts) -> Tokenizer | None:
+    """The tokeniser of the model that a subword vocabulary's embeddings start from."""
+    if not (parts.word_vectors and parts.vocabulary == "subword"):
+        return None
+    if _is_file(parts.word_vectors):
+        raise UserError("word_vectors: a file of them needs a word vocabulary")
+    subwords = getattr(load_tokenizer(parts.word_vectors), "backend_tokenizer", None)
+    if not (subwords and subwords.decoder):
+        raise UserError(f"word_vectors: the tokeniser of {parts.word_vectors} cannot be kept; use --vocabulary word")
+    subwords.no_truncation()
+    subwords.no_padding()
+    return subwords
+
+
+@torch.no_grad()
+def start_from_vectors(embeddings: Tensor, vocabulary: Vocabulary, name: str) -> None:
+    """Overwrites the embedding of each token that has a vector. They are scaled together to the others' spread."""
+    tokens = {index: token.strip(GLUE) for token, index in vocabulary.ids.items()}
+    if _is_file(name):
+        rows = _from_file(Path(name).expanduser(), tokens, embeddings.shape[1])
+    else:
+        rows = _from_model(name, tokens, embeddings.shape[1], are_its_tokens=bool(vocabulary.subwords))
     vectors = torch.tensor(list(rows.values()))
     if not (rows and vectors.isfinite().all() and vectors.any()):
         raise UserError(
-            f"word_vectors: {path} has no usable vectors for these words; it needs a word and numbers a line"
+            f"word_vectors: {name} has no usable vectors for these words; a file needs a word and numbers a line"
         )
-    embeddings[list(rows)] = vectors * embeddings.std() / vectors.square().mean().sqrt()
-    say(f"{len(rows)} of {len(words)} words start from {path}")
+    embeddings[list(rows), : vectors.shape[1]] = vectors * embeddings.std() / vectors.square().mean().sqrt()
+    say(f"{len(rows)} of {len(tokens)} words start from {name}")
+
+
+def _from_file(path: Path, words: dict[int, str], width: int) -> dict[int, list[float]]:
+    """Each word's vector, or else that of its lower case."""
+    by_word = _read_vectors(path, {form for word in words.values() for form in (word, word.lower())}, width)
+    return {index: vector for index, word in words.items() if (vector := by_word.get(word, by_word.get(word.lower())))}
+
+
+def _from_model(name: str, tokens: dict[int, str], width: int, are_its_tokens: bool) -> dict[int, list[float]]:
+    """The mean of each token's pieces in a model's embeddings. Wider ones keep their principal components."""
+    tokenizer, matrix = load_tokenizer(name), load_network(name, "AutoModel").get_input_embeddings().weight
+    pieces = {
+        index: tokenizer.convert_tokens_to_ids([token] if are_its_tokens else tokenizer.tokenize(f" {token}"))
+        for index, token in tokens.items()
+    }
+    pieces = {index: ids for index, ids in pieces.items() if ids and tokenizer.unk_token_id not in ids}
+    if not pieces:
+        return {}
+    vectors = torch.stack([matrix[ids].mean(0) for ids in pieces.values()])
+    if vectors.shape[1] > width:
+        vectors = F.normalize(vectors) - F.normalize(vectors).mean(0)
+        vectors = F.normalize(vectors @ torch.linalg.svd(vectors, full_matrices=False).Vh[:width].T)
+    return dict(zip(pieces, vectors.tolist(), strict=True))
 
 
 def _read_vectors(path: Path, wanted: set[str], width: int) -> dict[str, list[float]]:

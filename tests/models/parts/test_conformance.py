@@ -54,7 +54,10 @@ def test_padding_changes_nothing(settings, examples):
 
 
 def test_a_beam_of_one_is_greedy_and_a_wider_one_ignores_its_company(settings, examples):
-    policy, wide = built(**settings, lexical_weight=0), built(**settings, beams=3, max_output_tokens=8)
+    policy, wide = (
+        built(**settings, lexical_weight=0, writes_unknown=True),
+        built(**settings, beams=3, max_output_tokens=8),
+    )
     inner = unwrapped(policy)
     actions = beam_search(policy.encode(examples), inner.output_format, inner.device, inner.settings)
     assert policy.texts(examples, actions) == policy.generate(examples)

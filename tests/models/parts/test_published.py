@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from transformers import AutoModel, AutoTokenizer
 
 import rlnlg
 from rlnlg.data.example import Example
 from rlnlg.models.parts.attention import DAMPING, intra_temporal_scores, pagerank, rank_gains
 from rlnlg.models.parts.encoders import GatedConvolutionalEncoder, RecurrentEncoder, TransformerEncoder
-from rlnlg.models.parts.vocabulary import UNKNOWN
+from rlnlg.models.parts.vocabulary import END, UNKNOWN
 from tests.architectures import ROWS, SIZES, built, forced_steps
 from tests.tiny import flat, toy_rows
 
@@ -201,6 +202,47 @@ def test_word_vectors_start_the_embeddings(tmp_path):
     policy = rlnlg.load(tmp_path / "run").policy
     cat, dog = flat([policy.model.embeddings[policy.vocabulary.encode(["cat", "dog"])]]).view(2, 2).tolist()
     assert (cat[0] > 0, cat[1], dog) == (True, 0, pytest.approx([-2 * cat[0], 0]))
+
+
+@pytest.mark.parametrize("vocabulary", ["word", "subword"])
+def test_a_pretrained_models_embeddings_start_the_new_ones(vocabulary, tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    model, tokenizer = AutoModel.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    theirs = model.get_input_embeddings().weight[tokenizer.encode("cat dog", add_special_tokens=False)]
+    options = {"model": "seq2seq", "data": toy_rows(40), "vocabulary": vocabulary, "steps": 0, "eval_every": 0}
+    for width in (theirs.shape[1], 4):
+        rlnlg.train(**options, word_vectors=name, embedding_size=width, out=tmp_path / str(width))
+    policy = rlnlg.load(tmp_path / str(theirs.shape[1])).policy
+    ids = policy.vocabulary.encode(policy.vocabulary.split("cat dog"))
+    assert policy.vocabulary.decode(ids) == "cat dog"
+    assert torch.cosine_similarity(flat([policy.model.embeddings[ids]]), flat([theirs]), dim=0) > 0.9999
+
+
+def test_a_dropped_word_is_as_if_the_vocabulary_lacked_it(monkeypatch):
+    monkeypatch.setattr("rlnlg.models.parts.policy.COMMON_WORDS", 4)
+    policy = built(model="pointer-generator", dropout_rate=0)
+    policy.schedule = replace(policy.schedule, word_dropout=1)
+
+    def loss(source, reference, dropout):
+        rows = [Example("a", source)]
+        return policy.supervised_loss(policy.encode(rows, dropout), policy.targets(rows, [reference]), 0)
+
+    assert loss("cat dog", "dog ran", True) == loss("Zed Zoe", "Zoe ran", False) != loss("cat dog", "dog ran", False)
+
+
+@pytest.mark.parametrize(("writes_unknown", "expected"), [(False, "Zed Zed"), (True, "<unk> <unk>")])
+def test_the_word_attended_to_is_written_in_place_of_the_unknown_token(writes_unknown, expected):
+    policy = built(model="seq2seq", writes_unknown=writes_unknown, max_output_tokens=2)
+    policy.model.bias.data[UNKNOWN] = 30
+    assert policy.generate([Example("a", "Zed")]) == [expected]
+
+
+def test_label_smoothing_spreads_its_share_over_the_ordinary_tokens():
+    policy = built(model="seq2seq")
+    targets, (steps, memory) = policy.targets([LONG], LONG.references), forced_steps(policy, LONG)
+    log_probs = torch.cat([policy.model.probabilities(step, memory.ids, 0) for step in steps]).log()[:, END:]
+    expected = -0.8 * log_probs.gather(1, targets.ids[0, :, 1:].T - END).sum() - 0.2 * log_probs.mean(1).sum()
+    torch.testing.assert_close(policy.encode([LONG]).supervised_losses(targets, 0, 0.2)["cross_entropy"], expected)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,90 @@
+"""For each mechanism, a made-up task that a small model solves with it, and does not solve without it."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+from rlnlg.data.example import Example
+from rlnlg.data.splits import Splits
+from rlnlg.models.factory import create_policy
+from rlnlg.models.location import ModelLocation
+from tests.architectures import config_of
+
+WORDS = [f"w{number}" for number in range(24)]
+BATCH, TESTED = 32, 100
+UNSOLVED, SOLVED = 0.5, 0.85
+
+
+def reverse(draw, is_test):
+    """More words than one small vector can hold."""
+    words = draw.choices(WORDS, k=5)
+    return " ".join(words), " ".join(reversed(words))
+
+
+def name_the_stranger(draw, is_test):
+    """No name of the test is in the training rows."""
+    names = [f"{'new' if is_test else 'old'}{number}" for number in draw.sample(range(200), 2)]
+    return f"{names[0]} met {names[1]}", f"{names[1]} was met"
+
+
+def follow_two_edges(draw, is_test):
+    """Three chains in shuffled triples. Only the edges tell where the marked one ends."""
+    names = ["start", *draw.sample(WORDS, 8)]
+    triples = [f"{names[first + hop]} | to | {names[first + hop + 1]}" for first in (0, 3, 6) for hop in (0, 1)]
+    return "\n".join(draw.sample(triples, len(triples))), names[2]
+
+
+def say_the_fact(draw, is_test):
+    """Only the facts tell which of the source's words matters."""
+    words = draw.sample(WORDS, 4)
+    return " ".join(words), (chosen := draw.choice(words)), {"facts": [chosen]}
+
+
+def answer_across_chunks(draw, is_test):
+    """The second chunk says which word of the first one to copy. The decoder starts from the first alone."""
+    words, place = draw.sample(WORDS, 3), draw.randrange(3)
+    return " ".join([*words, *[f"key{place}"] * 3]), words[place]
+
+
+def accuracy(task, steps, **settings):
+    draw = random.Random(0)
+
+    def rows(count, is_test):
+        made = (task(draw, is_test) for _ in range(count))
+        return [Example(str(row), source, (text,), *columns) for row, (source, text, *columns) in enumerate(made)]
+
+    config = config_of(embedding_size=32, hidden_size=32, max_output_tokens=10, dropout_rate=0, **settings)
+    train, test = rows(steps * BATCH, False), rows(TESTED, True)
+    policy = create_policy(config, ModelLocation.find(config.model), Splits(train[:1000], [], [], ()), None).policy
+    optimiser = torch.optim.Adam(policy.trainable().values(), 1e-2, fused=True)
+    torch.manual_seed(0)
+    for step in range(steps):
+        batch = train[step * BATCH : (step + 1) * BATCH]
+        targets = policy.targets(batch, [row.references[0] for row in batch])
+        policy.supervised_loss(policy.encode(batch, dropout=True), targets, step).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    outputs = policy.generate([replace(row, references=()) for row in test])
+    return sum(output == row.references[0] for output, row in zip(outputs, test, strict=True)) / TESTED
+
+
+@pytest.mark.parametrize(
+    ("task", "steps", "system", "ablation"),
+    [
+        (reverse, 200, {"model": "seq2seq", "attention": "bilinear"}, {"attention": "none"}),
+        (name_the_stranger, 60, {"model": "seq2seq", "copying": True}, {"copying": False, "writes_unknown": True}),
+        (say_the_fact, 40, {"model": "ftsum"}, {"facts": "none"}),
+        (answer_across_chunks, 80, {"model": "dca", "encoder_agents": 2, "layers": 2}, {"messages": False}),
+    ],
+    ids=["attention", "copying", "facts", "messages"],
+)
+def test_a_system_solves_its_task_and_its_ablation_does_not(task, steps, system, ablation):
+    assert accuracy(task, steps, **system | ablation) < UNSOLVED < SOLVED < accuracy(task, steps, **system)
+
+
+@pytest.mark.parametrize("graph", ["gtr", "state", "ggnn", "gat", "gin", "none"])
+def test_a_graph_encoder_follows_edges_that_a_sequence_encoder_cannot(graph):
+    found = accuracy(follow_two_edges, 40, model="dual-graph", graph=graph, coverage=False)
+    assert found < UNSOLVED if graph == "none" else found > SOLVED
