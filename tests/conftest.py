@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -33,6 +34,37 @@ def pytest_runtest_call():
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["RLNLG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting():
+    """Asks the hub about each file once, and waits for no disk. Neither changes what a test sees."""
+    from huggingface_hub import file_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    ask, answers = file_download.get_hf_file_metadata, {}
+
+    def ask_once(url, **options):
+        if url not in answers:
+            try:
+                answers[url] = ask(url, **options)
+            except RemoteEntryNotFoundError as error:
+                answers[url] = error
+        if isinstance(answers[url], Exception):
+            raise answers[url].with_traceback(None)
+        return answers[url]
+
+    file_download.get_hf_file_metadata = ask_once
+    os.fsync = lambda _: None
+
+
+@pytest.fixture
+def no_default_judges(monkeypatch):
+    """For a test of something else, as loading them takes seconds."""
+    from rlnlg.config import TASKS
+
+    for name, task in TASKS.items():
+        monkeypatch.setitem(TASKS, name, replace(task, judges=()))
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,7 @@ def workplace(tmp_path_factory, model_folder):
 
 
 @pytest.fixture
-def shrunk(workplace, model_folder, s3, tmp_path, monkeypatch):
+def shrunk(workplace, model_folder, s3, tmp_path, monkeypatch, no_default_judges):
     shutil.copytree(workplace, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("rlnlg.evaluation.reward_metrics.JudgeMetric.most_rows", 2)
@@ -92,6 +92,7 @@ def shrunk(workplace, model_folder, s3, tmp_path, monkeypatch):
         )
         steps = {"steps": 1} | ({"mle_steps": 0} if str(given.get("mle_steps")) == "0" else {})
         sizes = {key: TINY[key] for key in TINY if (key, given.get("task")) != ("max_output_tokens", "extract")}
+        sizes |= {"word_vectors": ""} if given.get("word_vectors") else {}
         quick = {key: off for key, off in QUICK.items() if key not in given}
         return [
             *layers,

@@ -39,7 +39,7 @@ def scores(order):
     [{"max_source_tokens": 2}, {"max_output_tokens": 1, "beams": 2}, {"task": "simplify"}, {"metrics": "chrf"}],
     ids=str,
 )
-def test_the_order_of_systems_changes_no_score(other, run_with, model_folder):
+def test_the_order_of_systems_changes_no_score(other, run_with, model_folder, no_default_judges):
     first, second, untrained = run_with("a"), run_with("b", **other), str(model_folder)
     forwards = scores([first, second, untrained])
     assert forwards == scores([second, untrained, first])
