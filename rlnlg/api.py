@@ -454,11 +454,11 @@ class Generator:
         self.policy = load_policy(system.model, self.settings, uses_cache=False)
 
     @overload
-    def __call__(self, texts: str) -> str: ...  # type: ignore[overload-overlap]
+    def __call__(self, texts: str | Mapping[str, Any]) -> str: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, texts: Iterable[str]) -> list[str]: ...
+    def __call__(self, texts: Iterable[str | Mapping[str, Any]]) -> list[str]: ...
     def __call__(self, texts: Any) -> str | list[str]:
-        if isinstance(texts, str | Mapping):
+        if isinstance(texts, str) or (isinstance(texts, Mapping) and self.settings.prompt_fields()):
             return self([texts])[0]
         rows = list(texts)
         outputs = self._outputs(read_examples(rows, columns=columns_for([], self.settings))) if rows else []

@@ -129,7 +129,7 @@ def _training(parser: Parser, add_own_arguments: Callable[[Parser], None] | None
     group.add_argument("--out", metavar="DIR", help="a folder, or an s3:// address (required)")
     if parser.prog != "rlnlg sweep":
         text = "write nothing; show the settings, and estimate the time, memory and disk from a few steps"
-        group.add_argument("--dry-run", action="store_true", help=text)
+        parser.add_argument("--dry-run", action="store_true", help=text)
     for key in common:
         _add_key(group, key)
     if add_own_arguments:

@@ -26,6 +26,8 @@ def one_line(text: str) -> str:
 def say(message: str) -> None:
     """Prints a message on standard error, as one line and without secrets."""
     line = one_line(safe_message(message))
+    if any(line in messages for messages in _collectors):
+        return
     for messages in _collectors:
         messages.append(line)
     console.print("".join(_prefixes) + line, soft_wrap=True)
@@ -33,7 +35,7 @@ def say(message: str) -> None:
 
 @contextmanager
 def collecting() -> Iterator[list[str]]:
-    """Yields a list that gets each message that is said inside."""
+    """Yields a list that gets each message that is said inside, where none is said twice."""
     _collectors.append([])
     try:
         yield _collectors[-1]
@@ -44,7 +46,7 @@ def collecting() -> Iterator[list[str]]:
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.2g} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 @contextmanager

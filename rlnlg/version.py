@@ -1,3 +1,3 @@
 """Kept here, not read from the metadata, because a job runs this package without installing it."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0.dev0"

@@ -83,6 +83,7 @@ def test_a_run_that_was_saved_with_its_key_resumes_and_sheds_it(options, tmp_pat
     options |= {"reward": f'my.py:judge(api_key="{KEY}")', "eval_every": 1}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rlnlg.redaction._secret_spans", lambda text: [])  # as rlnlg 0.1 saved it
+        patch.setattr("rlnlg.training.logs.Log.add_notes", lambda *_: None)  # which kept no rollouts
         rlnlg.train(**options, steps=1)
     assert options["out"] / "metrics.jsonl" in holding(KEY, tmp_path)
     assert KEY not in json.dumps(rlnlg.compare(["copy", options["out"]], options["data"]))

@@ -178,7 +178,15 @@ class _Comparer:
         if index == 0 or self.entries[index].role != "system":
             return 0
         rivals = [rival for rival, entry in enumerate(self.entries) if rival == 0 or entry.role in RIVALS]
+        rivals = [rival for rival in rivals if not self._start_flags(rival)]
         return max(rivals, key=lambda rival: gain(self.estimates[self.primary.name][rival].score, self.primary))
+
+    def _start_flags(self, index: int) -> list[Flag]:
+        """The judges' flags, if the entry is the starting model. Overlap metrics may pay it well for broken text."""
+        if self.entries[index].role != "start":
+            return []
+        scores = {judge.name: self._scores(judge.name)[index] for judge in self.measured.judges.values()}
+        return list(judge_flags(self.measured, index, scores))
 
     def _verdict_and_flags(self, index: int, scores: dict[str, Score]) -> tuple[Verdict | None, list[Flag]]:
         """Judges an entry against its opponent. Damage, or a new fault in its text, makes a higher score "degraded"."""
@@ -191,7 +199,8 @@ class _Comparer:
         score = scores[self.primary.name]
         has_new_fault = any(is_new for _, is_new in surface)
         if entry.role in ("baseline", "start"):
-            return verdict(score, self.primary, is_degraded=has_new_fault), surface_flags
+            damage = self._start_flags(index)
+            return verdict(score, self.primary, is_degraded=has_new_fault or bool(damage)), [*damage, *surface_flags]
 
         damage = self._damage(index, scores)
         decisive = score

@@ -14,9 +14,11 @@ STRONG_SIGNIFICANCE = 0.01
 
 
 def metric_heading(name: str) -> str:
-    """A metric's name as a paper would write it: ROUGE-L for rougeL. A user's own keeps the name of its function."""
-    if name in ACRONYMS or re.search(r"[:(]", name):
+    """A metric's name as a paper would write it: ROUGE-L for rougeL. A user's own has its function and its file."""
+    if name in ACRONYMS or "(" in name:
         return ACRONYMS.get(name, name)
+    if plugin := re.fullmatch(r"(?:.*/)?(.*?)(?:\.py)?:(\w+)", name):
+        return f"{metric_heading(plugin[2])} ({plugin[1]})"
     if variant := re.fullmatch(r"rouge(\w+)", name):
         return f"ROUGE-{variant[1]}"
     heading = " ".join(word.upper() if word in CAPITALS else word for word in name.split("_"))

@@ -1,6 +1,9 @@
 """A comparison as a LaTeX table that can go into a paper as it is. It needs the booktabs and graphicx packages."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlnlg.evaluation.headings import is_best, label, metric_heading, stars
@@ -14,6 +17,8 @@ ESCAPES = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
 }
 ARROWS = {True: r" $\uparrow$", False: r" $\downarrow$", None: ""}
+ROLES = {"control": "MLE continued for as long as RL trained", "start": "the model before any training"}
+MOST_COLUMNS = 7
 OPENING = "% A table of scores from rlnlg. It needs the booktabs and graphicx packages."
 
 
@@ -23,22 +28,38 @@ def latex(comparison: Comparison) -> bytes:
     metrics = systems[0]["metrics"]
     head = [_escaped(metric_heading(name)) + ARROWS[score.get("higher_is_better")] for name, score in metrics.items()]
     rows = [["System", *head, rf"$\Delta$ {primary} [95\% CI]", "$p$"], *(_row(one, comparison) for one in systems)]
-    signatures = "; ".join(
-        rf"{_escaped(metric_heading(name))}: \texttt{{{_breakable(score['signature'])}}}"
-        for name, score in metrics.items()
-    )
+    signed = defaultdict(list)
+    for name, score in metrics.items():
+        signed[score["signature"]].append(_escaped(metric_heading(name)))
+    signatures = "; ".join(rf"{', '.join(names)}: \texttt{{{_breakable(one)}}}" for one, names in signed.items())
+    correction = ", with Holm's correction" * (sum(one["role"] == "system" for one in systems[1:]) > 1)
     caption = (
-        f"Scores on {comparison['n']} examples. The best is in bold. Differences from {_escaped(label(systems[0]))}"
-        r" are tested by a paired bootstrap, with Holm's correction: $^{*}p<0.05$, $^{**}p<0.01$."
-        rf" {{\scriptsize Signatures: {signatures}.}}"
+        f"Scores on {comparison['n']} examples. The best, baselines aside, is in bold."
+        f" Differences from {_escaped(label(systems[0]))} are tested by a paired bootstrap{correction}:"
+        r" $^{*}p<0.05$, $^{**}p<0.01$."
+        + "".join(f" {_escaped(remark)}" for system in systems for remark in _remarks(system, comparison))
+        + rf" {{\scriptsize Signatures: {signatures}.}}"
     )
-    lines = [OPENING, *_table(rows, caption)]
+    lines = [OPENING, *_table(rows, caption, "scores")]
     if pairs := comparison.get("pairs"):
         names = {system["name"]: _escaped(label(system)) for system in systems}
         rows = [[f"{names[pair['system']]} vs.\\ {names[pair['against']]}", *_test(pair)] for pair in pairs]
         caption = f"Each pair of systems on {primary}, with Holm's correction over the pairs."
-        lines += ["", *_table([["Pair", rf"$\Delta$ {primary} [95\% CI]", "$p$"], *rows], caption)]
+        lines += ["", *_table([["Pair", rf"$\Delta$ {primary} [95\% CI]", "$p$"], *rows], caption, "pairs")]
     return "\n".join([*lines, ""]).encode()
+
+
+def _remarks(system: ComparedSystem, comparison: Comparison) -> Iterator[str]:
+    """What a reader could not tell from the system's row: what it is, its test against another, and its flags."""
+    if system["role"] in ROLES:
+        yield f"{label(system)} is {ROLES[system['role']]}."
+    if system["role"] != "system":
+        return
+    if change := system["versus"].get(system["opponent"]):
+        test = f"{change['delta']:+.2f} {metric_heading(comparison['primary'])}, p {' '.join(p_relation(change))}"
+        yield f"Against {system['opponent']}, {label(system)} has {test}."
+    if kinds := dict.fromkeys(flag["kind"] for flag in system["flags"]):
+        yield f"{label(system)} is flagged for {', '.join(kinds)}."
 
 
 def _row(system: ComparedSystem, comparison: Comparison) -> list[str]:
@@ -57,18 +78,24 @@ def _test(change: Mapping[str, Any]) -> list[str]:
     return [interval, f"$<${p}" if relation == "<" else p]
 
 
-def _table(rows: list[list[str]], caption: str) -> list[str]:
-    """A table that shrinks to the width of the text only if it is wider."""
+def _table(rows: list[list[str]], caption: str, name: str) -> list[str]:
+    """A table whose columns, if they are many, go on in further blocks below."""
+    columns = len(rows[0]) - 1
+    width = math.ceil(columns / math.ceil(columns / MOST_COLUMNS))
+    lines = [r"\begin{table*}", r"\centering\small"]
+    for start in range(1, 1 + columns, width):
+        lines += _block([[row[0], *row[start : start + width]] for row in rows])
+    return [*lines, rf"\caption{{{caption}}}", rf"\label{{tab:{name}}}", r"\end{table*}"]
+
+
+def _block(rows: list[list[str]]) -> list[str]:
+    """Columns that shrink to the width of the text only if they are wider."""
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     return [
-        r"\begin{table*}",
-        r"\centering",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
         *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}}",
-        rf"\caption{{{caption}}}",
-        r"\end{table*}",
+        r"\end{tabular}}\par\medskip",
     ]
 
 
@@ -77,6 +104,7 @@ def _escaped(text: str) -> str:
 
 
 def _breakable(signature: str) -> str:
+    signature = re.sub(r"([0-9a-f]{12})[0-9a-f]{52}", r"\1", signature)  # the digest of a user's file
     return r"\textbar\allowbreak{}".join(
         _escaped(part).replace("/", r"/\allowbreak{}") for part in signature.split("|")
     )

@@ -57,20 +57,24 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def print_plan(plan: Mapping[str, Any]) -> None:
-    print(yaml.safe_dump(plan["config"], sort_keys=False, allow_unicode=True))
+    print(yaml.safe_dump(plan["config"], sort_keys=False, allow_unicode=True, default_flow_style=True, width=110))
     if plan["reward_check"]:
         print_reward_check(plan["reward_check"])
     parts = ", ".join(f"{name} {duration(seconds)}" for name, seconds in plan["seconds_by_part"].items())
+    steps = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in plan["seconds_a_step"].items())
     rows = [
         ["columns", plan["columns"]],
         ["the model reads", repr(plan["example"][:600])],
         ["sources that are cut", f"{plan['cut_sources']:.0%}"],
         ["time", f"{duration(plan['seconds'])}: {parts}"],
+        ["a step", steps],
         ["memory", f"{plan['memory_bytes'] / 1e9:.1f} GB"],
         ["disk", f"{plan['disk_bytes'] / 1e9:.2f} GB at most"],
         ["reward calls", f"{plan['reward_calls']:,} outputs"],
     ]
-    _print([["dry run", ""], *rows], lines=[f"warning: {line}" for line in plan["warnings"]])
+    print()
+    for name, value in [*rows, *(("warning", line) for line in plan["warnings"])]:
+        print(f"{name:<22}{one_line(value)}")
 
 
 def print_reward_check(check: RewardCheck) -> None:

@@ -22,6 +22,7 @@ def render_html(findings: Findings) -> bytes:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("rlnlg.evaluation", "page"), autoescape=True)
     page = environment.get_template("report.html").render(
         comparison=comparison,
+        unchecked=measured.unchecked,
         tables=tables,
         headings=headings,
         diagnostics=list(zip(*tables.diagnostic_rows(comparison), strict=True)),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rlnlg.evaluation.damage import TRADED, gain, movement
+from rlnlg.evaluation.damage import FLAG_KINDS, TRADED, gain, movement
 from rlnlg.evaluation.results import ComparedSystem, Score, Verdict
 from rlnlg.evaluation.reward_metrics import Scorer
 from rlnlg.evaluation.significance import SIGNIFICANCE, p_relation
@@ -37,6 +37,8 @@ def conclusions(
     roles = {system["name"]: system["role"] for system in systems}
     lines, notes = [], []
     for system in systems:
+        if _is_unfit_start(system):
+            notes.append(f"{system['name']} is not counted as an opponent: {_faults(system)}.")
         if system["role"] in ("baseline", "start"):
             continue
         name = system["name"]
@@ -51,7 +53,9 @@ def conclusions(
         if stage and stage["steps"] and not stage["kept_step"]:
             notes.append(f"{name} is unchanged by its {stage['agent']} stage: no step did better on validation.")
         if system["rewarded_with_primary"]:
-            notes.append(f"{name} was rewarded with {metric.name}, so weigh the other metrics and read the outputs.")
+            notes.append(
+                f"{name} was rewarded with {metric.name} or a variant, so weigh the others and read the outputs."
+            )
         if metric.higher_is_better is not None and system["role"] != "control":
             notes += _against_rivals(system, metric, roles, is_first=system is first)
     return lines, notes
@@ -61,11 +65,17 @@ def _verdict_sentence(system: ComparedSystem, systems: Sequence[ComparedSystem],
     """A system's verdict with its opponent, its test and its flags."""
     opponent = system["opponent"]
     change = system["metrics"][metric.name] if opponent == systems[0]["name"] else system["versus"][opponent]
-    *others, last = [rival["name"] for rival in systems if rival is systems[0] or rival["role"] in RIVALS]
+    rivals = [rival for rival in systems if rival is systems[0] or rival["role"] in RIVALS]
+    *others, last = [rival["name"] for rival in rivals if not _is_unfit_start(rival)]
     if others and system["role"] == "system":
         opponent += f", the {'strongest' if len(others) > 1 else 'stronger'} of {', '.join(others)} and {last}"
     sentence = f"{system['name']} {PHRASES[str(system['verdict'])]} {opponent} ({figures(change, metric)})"
-    return f"{sentence}: {_faults(system)}" if system["flags"] else sentence
+    joint = ": " if system["verdict"] == "higher-scoring but degraded" else ". It is flagged: "
+    return sentence + joint + _faults(system) if system["flags"] else sentence
+
+
+def _is_unfit_start(system: ComparedSystem) -> bool:
+    return system["role"] == "start" and any(flag["kind"] in FLAG_KINDS.values() for flag in system["flags"])
 
 
 def _faults(system: ComparedSystem) -> str:
@@ -77,8 +87,8 @@ def _against_rivals(system: ComparedSystem, metric: Scorer, roles: Mapping[str, 
     name = system["name"]
     for rival, change in system["versus"].items():
         lead = gain(change["delta"], metric) if change["p"] < SIGNIFICANCE else 0
-        if roles[rival] == "control" and not is_first:
-            place = "not clearly ahead of"
+        if roles[rival] == "control" and not is_first and rival != system["opponent"]:
+            place = "not shown to differ from"
             if lead:
                 place = "ahead of" if lead > 0 else "behind"
             yield f"{name} is {place} the control, MLE continued for the same time ({figures(change, metric)})."
@@ -106,7 +116,7 @@ def reward_findings(
                 paid.append(f"{moved} (p {' '.join(p_relation(score))})")
             elif is_worse and metric.name not in TRADED:
                 worse.append(movement(metric.name, score))
-        meanwhile = ", ".join(worse) or "no other metric got significantly worse"
+        meanwhile = ", ".join(worse) or f"no other metric is significantly worse than in {systems[0]['name']}"
         yield f"The reward of {system['name']}: {', '.join(paid)}. Meanwhile {meanwhile}."
 
 

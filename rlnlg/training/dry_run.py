@@ -19,6 +19,7 @@ from rlnlg.config.generation import is_pretrained_generator
 from rlnlg.data.conversations import prompt_of
 from rlnlg.data.example import Example
 from rlnlg.data.splits import evenly_spaced
+from rlnlg.data.words import approximate_words
 from rlnlg.evaluation.reward_metrics import JudgeMetric, default_judges, load_metrics
 from rlnlg.models.generation import decode
 from rlnlg.models.policy import Policy, unwrapped
@@ -47,6 +48,7 @@ class Plan(TypedDict):
     """The settings in force. In a run, those that differ by stage are under `mle` and `rl`."""
     seconds: float
     seconds_by_part: dict[str, float]
+    seconds_a_step: dict[str, float]
     memory_bytes: int
     disk_bytes: int
     """At its largest, which is before a finished run is pruned."""
@@ -102,15 +104,19 @@ def plan(stages: Sequence[Experiment], settings: dict[str, Any], is_run: bool) -
         reward_check = check(last.reward, evenly_spaced(splits.train, CHECKED_ROWS)) if last.reward else None
         seconds, calls, disk = _costs(trials, is_run)
     warnings = [notice for notice in dict.fromkeys(notices[1:]) if " trains on " not in notice]
-    warnings += [f"reward: {line}" for key in ("errors", "warnings") for line in (reward_check or {}).get(key, ())]  # type: ignore[attr-defined]
+    if reward_check:
+        warnings += [f"reward: {line}" for line in (*reward_check["errors"], *reward_check["warnings"])]
     if any(stage.config.patience for stage in stages):
         warnings.append("a stage stops early if validation stalls, and the estimate is for all of its steps")
+    for stage in (stage for stage in stages if stage.config.steps <= stage.config.warmup):
+        warnings.append(f"{stage.stage} ends before its learning rate has warmed up; lower --warmup")
     if last.config.workers > 1:
         warnings.append("the steps were tried in one process; the time assumes that each worker is as fast as it")
     return Plan(
         config=settings,
         seconds=sum(seconds.values()),
         seconds_by_part=seconds,
+        seconds_a_step={trial.experiment.stage: trial.step_seconds for trial in trials},
         memory_bytes=_peak_memory(),
         disk_bytes=disk,
         reward_calls=calls,
@@ -142,6 +148,8 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
 def _try_stage(experiment: Experiment, store: Folder) -> _Trial:
     precision = experiment.config.precision
     tried = experiment.with_settings(precision=fastest_precision() if precision == "auto" else precision, report_to=())
+    if experiment.model.is_architecture and experiment.config.task != "extract":
+        tried = tried.with_settings(max_output_tokens=_usual_output_tokens(experiment))
     with store.claimed("train"):
         load_seconds, trainer = _timed(partial(Trainer, tried, store))
         step_seconds, first_pass = _time_steps(trainer)
@@ -176,6 +184,14 @@ def _try_stage(experiment: Experiment, store: Folder) -> _Trial:
     )
 
 
+def _usual_output_tokens(experiment: Experiment) -> int:
+    """A limit that makes a new network, which never stops, about as costly as it will be once it has learnt to."""
+    config, rows = experiment.config, evenly_spaced(experiment.splits.train, SURVEYED_ROWS)
+    length = len if config.vocabulary == "character" else approximate_words
+    usual = fmean(length(row.references[0] if row.references else row.source) for row in rows)
+    return max(min(config.max_output_tokens, round(1.3 * usual)), config.min_output_tokens + 1)
+
+
 def _time_steps(trainer: Trainer) -> tuple[float, float]:
     """The seconds of a step of mean size, and what each row adds the first time that it is read."""
     config, started = trainer.config, time.perf_counter()
@@ -189,7 +205,7 @@ def _time_steps(trainer: Trainer) -> tuple[float, float]:
     for step in typical[:MOST_STEPS]:
         trainer.step = step
         times.append(_timed(trainer.train_step)[0])
-        if time.perf_counter() - started > SECONDS_A_STAGE:
+        if time.perf_counter() - started > SECONDS_A_STAGE * (1 if len(times) > 1 else 3):  # the first warms up
             break
     seconds = fmean(times[1:] or times)
     if config.task != "extract":
@@ -210,10 +226,11 @@ def _costs(trials: Sequence[_Trial], is_run: bool) -> tuple[dict[str, float], in
     """The seconds of each part of the work, the reward's calls, and the bytes on disk."""
     first, last = trials[0], trials[-1]
     config, splits = last.experiment.config, last.experiment.splits
-    seconds = {trial.experiment.stage: trial.seconds(trial.experiment.config.steps) for trial in trials}
+    parts: dict[str, float] = {trial.experiment.stage: trial.seconds(trial.experiment.config.steps) for trial in trials}
     rows = sum(trial.experiment.config.steps * trial.experiment.config.batch_size for trial in trials)
     new_rows = min(rows, len(splits.train)) + last.validation_rows + len(splits.test) * is_run
-    parts = {**seconds, **({"first reading": new_rows * first.first_pass_seconds} if first.first_pass_seconds else {})}
+    if first.first_pass_seconds:
+        parts["first reading"] = new_rows * first.first_pass_seconds
     disk = sum(trial.last_bytes + trial.model_bytes * bool(trial.experiment.config.eval_every) for trial in trials)
     samples = config.samples + last.experiment.algorithm.greedy
     sources = config.steps * min(config.batch_size, len(splits.train))

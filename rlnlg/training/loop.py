@@ -3,6 +3,7 @@
 import gc
 import math
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -183,7 +184,7 @@ class Trainer:
                 figures = self.train_step()
                 if self.group.is_leader:
                     note = _note(figures) + self._time_left((time.monotonic() - started) / (self.step - first_step))
-                    show(int(self.log.spent["seconds"]) if seconds else self.step, note)
+                    show(int(min(self.log.spent["seconds"], seconds)) if seconds else self.step, note)
         if self.group.is_leader and first_step < self.step == self.log.tied_steps(TIED_STEPS) < TIED_STEPS:
             self._report_ties(self.step)
         if self.group.is_leader and move == "finish" and self.experiment.has_stalled(self.step, self.best_step):
@@ -193,7 +194,7 @@ class Trainer:
     def _time_left(self, seconds_a_step: float) -> str:
         """A rough figure for the rest of the run's training, from the steps so far with their validations."""
         experiment = self.experiment
-        steps = self.config.steps - self.step
+        steps: float = self.config.steps - self.step
         if experiment.seconds is not None:
             steps = self.step * (experiment.seconds / self.log.spent["seconds"] - 1)
         return f"  about {duration(max(steps + experiment.later_steps, 0) * seconds_a_step)} of training left"
@@ -291,7 +292,8 @@ class Trainer:
         )
         scores = "  ".join(f"{name} {value:.4g}" for name, value in validation.shown.items())
         say(f"{self.experiment.title} step {self.step}: {scores}" + (f"  [{verdict}]" if verdict else ""))
-        example = validation.outputs[self.log.validations() % len(validation.outputs) - 1]
+        turn = zlib.crc32(self.experiment.title.encode()) + self.log.validations()  # each stage has other examples
+        example = validation.outputs[turn % len(validation.outputs)]
         say(f"< {example['source'][:300]}")
         say(f"> {example['output'][:300]}")
 

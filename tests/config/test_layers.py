@@ -60,7 +60,7 @@ def test_a_saved_config_gives_the_same_stages_back(prompt, tmp_path):
         ("lr: nan", "lr: should be a finite number"),
         ("temperature: 0", "temperature: should be greater than 0"),
         ("precision: fp16", "precision: fp16 overflows .* use bf16"),
-        ("task: translate", "task: should be 'summarize'"),
+        ("task: juggle", "task: should be 'summarize'"),
         ("steps: 1\nsteps: 2", "0.yaml, line 2: steps is set twice"),
         ("steps: 1\n  lr: 2", "0.yaml, line 2"),
         ("batch_size: 1\nbatch-size: 2", "line 2: batch-size is set twice"),

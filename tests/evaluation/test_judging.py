@@ -9,10 +9,16 @@ from types import SimpleNamespace
 import pytest
 
 import rlnlg
+from rlnlg.config import Generation
 from rlnlg.data.example import Example
 from rlnlg.data.splits import read_split
+from rlnlg.evaluation.comparison import compare_measured
 from rlnlg.evaluation.damage import judge_flags
-from rlnlg.evaluation.reward_metrics import JudgeMetric
+from rlnlg.evaluation.entries import Entry
+from rlnlg.evaluation.measurements import measure
+from rlnlg.evaluation.reward_metrics import JudgeMetric, load_metrics
+from rlnlg.evaluation.systems import System
+from rlnlg.rewards import Context
 from rlnlg.rewards.judges import networks
 from tests.tiny import read_rows
 
@@ -81,6 +87,20 @@ def test_a_list_of_metrics_that_names_meaning_gets_the_parts_of_its_flag():
     ][1]
     assert list(system["metrics"]) == ["sari", "unsupported", "omitted", "meaning"]
     assert any(flag["message"].startswith("unsupported rose") for flag in system["flags"])
+
+
+@pytest.mark.parametrize(("start", "opponent"), [(SOUND, "start"), (list(map(negated, SOUND)), "mle")])
+def test_a_starting_model_that_damages_meaning_is_no_opponent_whatever_it_scores(start, opponent):
+    given = {"mle": [*SOUND[:15], *SOURCES[15:]], "rl": SOUND, "start": start}
+    entries = [
+        Entry(name, [System(texts)], name if name == "start" else "system", [texts]) for name, texts in given.items()
+    ]
+    metrics = load_metrics(["sari", "meaning"], Context(Generation(task="simplify"), None))
+    comparison = compare_measured(measure(entries, DEMO, metrics, "simplify"))
+    mle, rl, untrained = comparison["systems"]
+    assert untrained["metrics"]["sari"]["score"] > mle["metrics"]["sari"]["score"]
+    assert rl["opponent"] == opponent
+    assert any("start is not counted" in line for line in comparison["verdicts"]) == (opponent == "mle")
 
 
 def test_rl_that_damages_meaning_is_degraded_and_rl_that_keeps_it_has_no_such_flag(public_data):

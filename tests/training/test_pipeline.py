@@ -96,7 +96,9 @@ def test_the_control_continues_mle_for_as_long_as_rl_trained(options, mle_steps)
         "copy",
     ]
     assert [stage["agent"] for stage in comparison["systems"][2]["budget"]["stages"]] == ["mle"] * (1 + bool(mle_steps))
-    finding = r"rl is (ahead of|not clearly ahead of|behind) MLE continued for the same time"
+    finding = (
+        r"rl is (ahead of|not shown to differ from|behind) the control, MLE continued|rl is [a-z ]+ control, the strong"
+    )
     assert re.search(finding, " ".join(comparison["verdicts"]))
     assert rlnlg.run(**options | {"control": True}) == comparison
 
