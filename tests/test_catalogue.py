@@ -39,8 +39,6 @@ def test_every_file_of_the_catalogue_runs(files, options, monkeypatch, no_defaul
     assert {file for files in EXPERIMENTS for file in files} == {*ENVS, *REWARDS, *AGENTS}
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr("rlnlg.evaluation.reward_metrics.JudgeMetric.most_rows", 2)
-    if files[2].stem == "refresh":
-        del options["model"], options["max_output_tokens"]
     comparison = rlnlg.run(
         *files, **options | dict.fromkeys(("data", "validation", "test"), any_rows(8)), steps=1, keep="none"
     )
@@ -53,9 +51,11 @@ def test_every_file_of_the_catalogue_runs(files, options, monkeypatch, no_defaul
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_trains_by_mle_and_by_rl(name, tmp_path, no_default_judges):
     files = [ROOT / "agents" / name, ROOT / "agents/small" / name]
-    assert resolve(Config, read_layers(files[:1], {"data": ""}), "rl").encoder
+    assert name == "refresh.yaml" or resolve(Config, read_layers(files[:1], {"data": ""}), "rl").encoder
     sizes = {"steps": 1, "batch_size": 2, "max_output_tokens": 4, "max_source_tokens": 20}
     sizes |= {"keep": "none", "control": False, "tune_decoding": False, "word_vectors": ""}
+    if name == "refresh.yaml":
+        del sizes["max_output_tokens"], sizes["max_source_tokens"]
     comparison = rlnlg.run(*files, data=any_rows(30), out=tmp_path, **sizes)
     agent = yaml.safe_load(files[0].read_text()).get("agent", "rloo")
     assert [stage["agent"] for stage in comparison["systems"][1]["budget"]["stages"]] == ["mle", agent]

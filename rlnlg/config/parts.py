@@ -12,6 +12,9 @@ NEW_MODEL = Needs(
     lambda config: not is_pretrained_generator(config),
     "a pretrained model has its own size; --model can name an architecture to build, such as seq2seq",
 )
+OWN_EMBEDDINGS = Needs(
+    lambda config: config.encoder or config.model == "refresh", "only a model built from parts, or refresh, has it"
+)
 BUILT = Needs(lambda config: bool(config.encoder), "only a model built from parts has it")
 ENCODER = Needs(lambda config: config.encoder != "none", "this model has no encoder; see --decoder-layers")
 RECURRENT = Needs(lambda config: config.encoder in ("rnn", "gru", "lstm"), "it needs --encoder rnn, gru or lstm")
@@ -53,7 +56,7 @@ class Parts(Keys):
     """the most tokens in the vocabulary; rarer words can only be copied"""
     lowercase: bool = False
     """read and write lower case only"""
-    word_vectors: Annotated[str | None, Scope.PATH] = None
+    word_vectors: Annotated[str | None, Scope.PATH, Scope.EXTRACTOR_SHAPE, OWN_EMBEDDINGS] = None
     """what the embeddings start from: a pretrained model, or a text file as GloVe, word2vec and fastText write"""
     writes_unknown: Annotated[bool, Scope.ADJUSTABLE] = False
     """let greedy and beam search write <unk>, in place of the source's word that is attended to"""

@@ -210,7 +210,7 @@ def _new_seq2seq(config: Config, vocabulary: Vocabulary) -> Seq2Seq:
         torch.default_generator.manual_seed(config.seed)
         model = Seq2Seq(config.parts, vocabulary)
     if config.word_vectors:
-        start_from_vectors(model.embeddings, model.vocabulary, config.word_vectors)
+        start_from_vectors(model.embeddings, vocabulary.ids, config.word_vectors, bool(vocabulary.subwords))
     return model
 
 
@@ -249,6 +249,8 @@ def _new_ranker(config: Config, location: ModelLocation, rows: Sequence[Example]
     encoder: SentenceEncoder
     if location.is_architecture:
         encoder = ConvolutionalEncoder.for_texts(row.source for row in rows)
+        if config.word_vectors:
+            start_from_vectors(encoder.embedding.weight, encoder.ids, config.word_vectors)
     else:
         encoder = PretrainedEncoder(location.local())
     return Ranker(encoder, RankerShape(config.hidden_size, config.surface_features, config.feed_labels))

@@ -113,12 +113,23 @@ def test_the_command_gives_ranks_and_scores_and_keeps_a_word_budget(trained, tmp
         ({"task": "simplify", "agent": "refresh"}, "agent: refresh needs --task extract"),
         ({"task": "summarize", "words": 50}, "words: only --task extract"),
         ({"task": "extract", "lora": 4}, "lora: an extractor"),
+        ({"task": "extract", "word_vectors": "v.txt"}, "word_vectors: .*or refresh"),
         ({"task": "extract", "mle_steps": 0}, "must be a trained extractor"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(settings, message, tmp_path):
     with pytest.raises(rlnlg.UserError, match=message):
         rlnlg.run(**ROWS, **settings, out=tmp_path)
+
+
+def test_word_vectors_start_the_convolution(tmp_path):
+    word = ROWS["data"][0]["source"].split()[1].lower()
+    (tmp_path / "vectors.txt").write_text(word + " 1 -1" * 100)
+    settings = {"model": "refresh", "word_vectors": tmp_path / "vectors.txt", "steps": 0, "eval_every": 0}
+    rlnlg.train(**SIZES, **ROWS, **settings, out=tmp_path / "run")
+    row = json.loads((tmp_path / "run/last/vocabulary.json").read_text()).index(word) + 2
+    vector = load_file(tmp_path / "run/last/model.safetensors")["encoder.embedding.weight"][row]
+    assert (vector / vector[0]).tolist() == [1, -1] * 100
 
 
 def test_the_wrong_kind_of_model_is_refused(model_folder, encoder, trained, tmp_path):

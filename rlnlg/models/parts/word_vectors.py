@@ -1,5 +1,6 @@
 """Starting a model's embeddings from a pretrained model's, or from a file of word vectors."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from rlnlg.config.parts import Parts
 from rlnlg.data.lines import read_lines
 from rlnlg.errors import UserError
-from rlnlg.models.parts.vocabulary import GLUE, Vocabulary
+from rlnlg.models.parts.vocabulary import GLUE
 from rlnlg.runtime.loading import load_network, load_tokenizer
 from rlnlg.terminal import say
 
@@ -35,13 +36,13 @@ def pretrained_subwords(parts: Parts) -> Tokenizer | None:
 
 
 @torch.no_grad()
-def start_from_vectors(embeddings: Tensor, vocabulary: Vocabulary, name: str) -> None:
+def start_from_vectors(embeddings: Tensor, ids: Mapping[str, int], name: str, are_its_tokens: bool = False) -> None:
     """Overwrites the embedding of each token that has a vector. They are scaled together to the others' spread."""
-    tokens = {index: token.strip(GLUE) for token, index in vocabulary.ids.items()}
+    tokens = {index: token.strip(GLUE) for token, index in ids.items()}
     if _is_file(name):
         rows = _from_file(Path(name).expanduser(), tokens, embeddings.shape[1])
     else:
-        rows = _from_model(name, tokens, embeddings.shape[1], are_its_tokens=bool(vocabulary.subwords))
+        rows = _from_model(name, tokens, embeddings.shape[1], are_its_tokens)
     vectors = torch.tensor(list(rows.values()))
     if not (rows and vectors.isfinite().all() and vectors.any()):
         raise UserError(
