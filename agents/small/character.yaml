@@ -1,11 +1,11 @@
 # Shrinks agents/character.yaml for two CPU cores. Give this file after that one.
 vocabulary_size: 4000
-embedding_size: 64
+embedding_size: 48
 hidden_size: 64
-decoder_size: 128
+decoder_size: 256
 layers: 1
 decoder_layers: 1
-dropout_rate: 0.1
+dropout_rate: 0.05
 beams: 4
 eval_rows: 100
-mle: {steps: 2400, batch_size: 24, lr: 6e-3, schedule: cosine, decay_steps: 2400, eval_every: 1200}
+mle: {steps: 3600, batch_size: 24, lr: 5e-3, schedule: cosine, decay_steps: 3600, eval_every: 600}

@@ -5,9 +5,9 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any, TypedDict
@@ -18,9 +18,10 @@ from rlnlg.config import TASKS
 from rlnlg.config.generation import is_pretrained_generator
 from rlnlg.data.conversations import prompt_of
 from rlnlg.data.example import Example
-from rlnlg.data.splits import evenly_spaced
+from rlnlg.data.splits import evenly_spaced, source_key
 from rlnlg.data.words import approximate_words
 from rlnlg.evaluation.reward_metrics import JudgeMetric, default_judges, load_metrics
+from rlnlg.models.factory import create_policy
 from rlnlg.models.generation import decode
 from rlnlg.models.policy import Policy, unwrapped
 from rlnlg.models.pretrained import PretrainedPolicy
@@ -30,6 +31,8 @@ from rlnlg.rewards.reward_check import RewardCheck, check
 from rlnlg.runtime.hardware import fastest_precision
 from rlnlg.storage import Folder
 from rlnlg.terminal import collecting, console, say
+from rlnlg.training.data_defaults import WORDS_A_TOKEN
+from rlnlg.training.data_survey import fit_guard, report_on_data
 from rlnlg.training.experiment import Experiment
 from rlnlg.training.loop import Trainer
 from rlnlg.training.validation import validate
@@ -99,11 +102,13 @@ def plan(stages: Sequence[Experiment], settings: dict[str, Any], is_run: bool) -
     """Tries each stage in a temporary folder, with a temporary cache."""
     with tempfile.TemporaryDirectory(prefix="rlnlg-") as scratch, _cache_in(scratch), collecting() as notices:
         say(f"trying a few steps of {' and '.join(stage.config.agent for stage in stages)}")
-        trials = [_try_stage(stage, Folder(scratch) / stage.stage) for stage in stages]
+        _survey(_on_this_device(stages[0]))
+        lengths = _learnt_lengths(stages[0])
+        trials = [_try_stage(stage, Folder(scratch) / stage.stage, lengths) for stage in stages]
         last, splits = stages[-1], stages[-1].splits
         reward_check = check(last.reward, evenly_spaced(splits.train, CHECKED_ROWS)) if last.reward else None
         seconds, calls, disk = _costs(trials, is_run)
-    warnings = [notice for notice in dict.fromkeys(notices[1:]) if " trains on " not in notice]
+    warnings = list(dict.fromkeys(notices[1:]))
     if reward_check:
         warnings += [f"reward: {line}" for line in (*reward_check["errors"], *reward_check["warnings"])]
     if any(stage.config.patience for stage in stages):
@@ -145,11 +150,20 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def _try_stage(experiment: Experiment, store: Folder) -> _Trial:
-    precision = experiment.config.precision
-    tried = experiment.with_settings(precision=fastest_precision() if precision == "auto" else precision, report_to=())
-    if experiment.model.is_architecture and experiment.config.task != "extract":
-        tried = tried.with_settings(max_output_tokens=_usual_output_tokens(experiment))
+def _on_this_device(experiment: Experiment) -> Experiment:
+    is_open = experiment.config.precision == "auto"
+    return experiment.with_settings(precision=fastest_precision()) if is_open else experiment
+
+
+def _survey(experiment: Experiment) -> None:
+    """Says what a run would say of the data. The trials cannot, as they have other limits on length."""
+    policy = create_policy(experiment.config, experiment.model, experiment.splits, None).policy
+    fit_guard(experiment, policy)
+    report_on_data(experiment, policy, set(map(source_key, experiment.splits.train)))
+
+
+def _try_stage(experiment: Experiment, store: Folder, lengths: Mapping[str, int]) -> _Trial:
+    tried = replace(_on_this_device(experiment).with_settings(**lengths, report_to=()), follows=True)
     with store.claimed("train"):
         load_seconds, trainer = _timed(partial(Trainer, tried, store))
         step_seconds, first_pass = _time_steps(trainer)
@@ -184,12 +198,16 @@ def _try_stage(experiment: Experiment, store: Folder) -> _Trial:
     )
 
 
-def _usual_output_tokens(experiment: Experiment) -> int:
-    """A limit that makes a new network, which never stops, about as costly as it will be once it has learnt to."""
-    config, rows = experiment.config, evenly_spaced(experiment.splits.train, SURVEYED_ROWS)
+def _learnt_lengths(first: Experiment) -> dict[str, int]:
+    """Limits that make a model's outputs about as long, and so as costly, as MLE will teach it to make them."""
+    config, rows = first.config, evenly_spaced(first.splits.train, SURVEYED_ROWS)
+    if config.task == "extract" or not (first.stage == "mle" or first.model.is_architecture):
+        return {}
     length = len if config.vocabulary == "character" else approximate_words
     usual = fmean(length(row.references[0] if row.references else row.source) for row in rows)
-    return max(min(config.max_output_tokens, round(1.3 * usual)), config.min_output_tokens + 1)
+    usual /= WORDS_A_TOKEN if is_pretrained_generator(config) else 1
+    most = max(min(config.max_output_tokens, round(1.3 * usual)), config.min_output_tokens + 1)
+    return {"min_output_tokens": max(round(0.6 * most), config.min_output_tokens), "max_output_tokens": most}
 
 
 def _time_steps(trainer: Trainer) -> tuple[float, float]:

@@ -45,6 +45,15 @@ def test_a_dry_run_of_a_whole_run_needs_no_folder_and_prints_each_part(options, 
     assert re.search(r"time .*mle .*rl .*control .*choice of decoding .*comparison", capsys.readouterr().out)
 
 
+@pytest.mark.parametrize("limit", [2, 60])
+def test_a_dry_run_warns_of_cut_references_under_the_users_limit_alone(options, limit):
+    rows = read_rows(options["data"] / "train.jsonl")
+    rows = [*rows, *({"source": row["source"], "references": [" ".join([row["source"]] * 3)]} for row in rows[:5])]
+    plan = rlnlg.train(**options | {"data": rows, "max_output_tokens": limit}, steps=2, eval_every=0, dry_run=True)
+    cuts = [warning.split()[-1] for warning in plan["warnings"] if "references are longer" in warning]
+    assert cuts == ["(2)"] * (limit == 2)
+
+
 def test_callbacks_get_each_row_and_can_end_the_stage(options):
     rows = []
     callbacks = [rows.append, lambda row: row["step"] >= 3]
