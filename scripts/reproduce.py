@@ -58,6 +58,7 @@ ONE_SENTENCE = {"coverage": False, "batch_size": 64, "block_trigrams": True}
 POINTER = Run("pointer", "compression", "pointer-generator", ONE_SENTENCE)
 NO_COPYING = Run("no-copying", "compression", "pointer-generator", {**ONE_SENTENCE, "copying": False})
 SEQ2SEQ = Run("seq2seq", "compression", "seq2seq")
+MIXER = Run("mixer-mle", "compression", "mixer")
 PAULUS = Run("paulus-mle", "compression", "paulus")
 COVERAGE = Run("coverage", "dialogsum", "pointer-generator")
 NO_COVERAGE = Run("no-coverage", "dialogsum", "pointer-generator", {"coverage": False})
@@ -93,7 +94,7 @@ ROWS = {
         Run("softmax", "dialogsum", "hierarchical", {"sentence_attention": "softmax"}),
     ),
     "dca": Row("Communicating agents, RL", DCA.then("dca"), "MLE", DCA),
-    "mixer": Row("MIXER", Run("mixer", "compression", "mixer", after=POINTER), "MLE", POINTER),
+    "mixer": Row("MIXER", MIXER.then("mixer"), "MLE", MIXER),
     "paulus": Row("Paulus et al., RL", PAULUS.then("paulus"), "MLE", PAULUS),
     "multi-reward": Row("Saliency and entailment", COVERAGE.then("multi-reward", "multi-reward"), "MLE", COVERAGE),
     "dress": Row("DRESS", DRESS.then("dress"), "MLE", DRESS),

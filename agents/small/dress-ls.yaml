@@ -6,11 +6,14 @@ dropout_rate: 0.1
 beams: 1
 lowercase: true
 block_trigrams: true
-samples: 4
+keep: meaning,grammar  # the paper's reward alone is raised by garbling a sentence's end
+reward_spread: 0.1
+kl: 0.001
+samples: 6
 mixer_tokens: 12
 mixer_shift: 6
-mixer_every: 15
-eval_rows: 300
+mixer_every: 5
+eval_rows: 200
 word_vectors: sentence-transformers/all-MiniLM-L6-v2
-mle: {steps: 600, batch_size: 48, lr: 4e-3, schedule: cosine, decay_steps: 600, eval_every: 300}
-rl: {steps: 120, batch_size: 16, lr: 5e-4, eval_every: 40}
+mle: {steps: 1500, batch_size: 48, lr: 4e-3, schedule: cosine, decay_steps: 1500, eval_every: 1500}
+rl: {steps: 160, batch_size: 10, lr: 5e-4, eval_every: 40}

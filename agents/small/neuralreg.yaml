@@ -5,6 +5,9 @@ hidden_size: 64
 decoder_size: 128
 dropout_rate: 0.1
 copying: true
+coverage: true  # without it, the copying of a long name can loop
+coverage_from: 500
+block_trigrams: true
 max_source_tokens: 30
 beams: 1
 eval_rows: 1000

@@ -63,6 +63,8 @@ def _steps_as_long_as(rl: Experiment, mle: Experiment) -> float:
     source = sum(min(len(row.source), CHARACTERS_A_TOKEN * rl.config.max_source_tokens) for row in rows)
     output = sum(len(row.references[0]) for row in rows if row.references)
     cost_of_a_row = RL_COST * (source + rl.config.samples * output) / (source + output)
+    if rl.config.task == "extract":  # nearly all of the work is reading the document
+        cost_of_a_row = 1
     return rl.config.steps * cost_of_a_row * rl.config.batch_size / mle.config.batch_size
 
 
