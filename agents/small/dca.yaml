@@ -8,8 +8,10 @@ max_source_tokens: 200
 max_output_tokens: 60
 decoder_size: 128
 samples: 4
+reward_spread: 0.05
+kl: 0.002  # without it, RL pads a summary with broken phrases
 mle_weight: 0.001
 word_vectors: sentence-transformers/all-MiniLM-L6-v2
-eval_rows: 200
-mle: {steps: 700, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 700, eval_every: 350}
-rl: {steps: 120, batch_size: 16, lr: 3e-4, schedule: cosine, decay_steps: 150, eval_every: 60}
+eval_rows: 300
+mle: {steps: 1400, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 1400, eval_every: 700}
+rl: {steps: 120, batch_size: 12, lr: 2e-4, schedule: cosine, decay_steps: 120, eval_every: 40, select: rouge}

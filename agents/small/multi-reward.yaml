@@ -8,7 +8,8 @@ max_source_tokens: 200
 max_output_tokens: 60
 coverage_from: 500
 samples: 3
-eval_rows: 100
+reward_spread: 0.1  # in their own units, entailment drowns saliency
+eval_rows: 300
 word_vectors: sentence-transformers/all-MiniLM-L6-v2
 mle: {steps: 1000, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 1000, eval_every: 500}
-rl: {steps: 80, batch_size: 8, lr: 3e-4, schedule: cosine, decay_steps: 150, eval_every: 40}
+rl: {steps: 240, batch_size: 12, lr: 3e-4, schedule: cosine, decay_steps: 240, eval_every: 80, select: rouge}

@@ -2,6 +2,7 @@
 hidden_size: 128
 word_vectors: sentence-transformers/all-MiniLM-L6-v2
 surface_features: on  # from a few thousand articles, the convolution alone learns little but to take the lead
+block_trigrams: on
 dropout: on
 candidates: 5
 schedule: cosine
