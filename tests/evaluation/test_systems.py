@@ -96,9 +96,11 @@ def test_released_flan_t5_counts_what_it_cannot_read():
     assert list(map(policy.lost_characters, examples)) == [2, 4, 0]
 
 
-@pytest.mark.parametrize(("model", "lost"), [("seq2seq", 5), ("pointer-generator", 0)])
-def test_a_word_model_loses_the_unknown_words_that_it_cannot_copy(model, lost, run_with):
-    run = run_with("a", model=model, hidden_size=8, embedding_size=8)
+@pytest.mark.parametrize(
+    ("model", "writes_unknown", "lost"), [("seq2seq", True, 5), ("seq2seq", False, 0), ("pointer-generator", True, 0)]
+)
+def test_a_word_model_loses_the_unknown_words_that_it_cannot_copy(model, writes_unknown, lost, run_with):
+    run = run_with("a", model=model, writes_unknown=writes_unknown, hidden_size=8, embedding_size=8)
     [[output]] = collect_outputs([System(run)], read_examples(["the zebra"]), {}, "rows")
     assert output.lost_characters == lost
 
