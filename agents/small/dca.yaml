@@ -9,7 +9,7 @@ max_output_tokens: 60
 decoder_size: 128
 samples: 4
 reward_spread: 0.05
-kl: 0.002  # without it, RL pads a summary with broken phrases
+kl: 0.002
 mle_weight: 0.001
 word_vectors: sentence-transformers/all-MiniLM-L6-v2
 eval_rows: 300

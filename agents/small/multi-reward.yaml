@@ -8,7 +8,7 @@ max_source_tokens: 200
 max_output_tokens: 60
 coverage_from: 500
 samples: 3
-reward_spread: 0.1  # in their own units, entailment drowns saliency
+reward_spread: 0.1  # so that the two rewards weigh alike
 eval_rows: 300
 word_vectors: sentence-transformers/all-MiniLM-L6-v2
 mle: {steps: 1000, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 1000, eval_every: 500}
