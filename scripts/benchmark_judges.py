@@ -62,7 +62,7 @@ def overlaps(source: str, output: str) -> list[float]:
 def candidates(name: str, judge: Judge) -> list[Scoring]:
     """The scorings that the shipped constants were chosen among, for the rated set that they were chosen on."""
     gradings = [meaning.Grading(*values) for values in product((1, 2, 3), (2, 3, 4, 5, 8))]
-    if (name, judge.kind) == ("simplicity-da", "grammar"):
+    if (name, judge.kind) == ("simplicity-da", "grammar") and judge.networks.is_masked:
         grid = [grammar.GrammarWeights(*values) for values in product((0, 2, 4, 5), (0.25, 0.5, 1), (0, 0.3, 0.6, 1))]
         return [lambda reading, weights=weights: grammar.grammar_score(reading, weights) for weights in grid]
     if (name, judge.kind) == ("simplicity-da", "meaning"):

@@ -120,7 +120,7 @@ def _rows_for(settings: dict[str, Any]) -> list[dict[str, Any]]:
 
 def judges(scratch: Path) -> str:
     """The judges' and the rewards' networks on the device, beside the CPU's in fp32."""
-    from rlnlg.rewards.learned import causal, cloze, inference, matching
+    from rlnlg.rewards.learned import causal, cloze, inference, matching, surprisal
 
     nli, bert, gpt2 = (save_random_model(family, "tiny", scratch) for family in ("deberta-v2", "bert", "gpt2"))
     pairs = [(row.source, row.references[0]) for row in random_rows("tiny", 8)]
@@ -129,7 +129,10 @@ def judges(scratch: Path) -> str:
         matches = [one for one, _ in matching.TokenMatcher(bert, 2, dtype).best_matches(pairs)]
         shortfalls = cloze.ClozeModel(bert, dtype).shortfalls([[4, 5, 6, 7], [8, 9]], [[1, 2], [0]], 2)
         fluency = causal.CausalModel(gpt2).measure([text for text, _ in pairs], False)[:, 0]
-        return np.concatenate([inference.InferenceModel(nli, dtype).log_odds(pairs), *matches, *shortfalls, fluency])
+        read = surprisal.SurprisalModel(gpt2, dtype).read([text for text, _ in pairs])
+        surprisals = [nats for tokens in read for _, nats in tokens]
+        log_odds = inference.InferenceModel(nli, dtype).log_odds(pairs)
+        return np.concatenate([log_odds, *matches, *shortfalls, fluency, surprisals])
 
     with keeping_to_cpu():
         expected = scores(torch.float32)

@@ -137,7 +137,7 @@ def library_scoring(settings: Settings) -> Work:
 
 def our_network(settings: Settings) -> Work:
     """One of the judges' networks, on pairs of a source and its reference."""
-    from rlnlg.rewards.judges import networks
+    from rlnlg.rewards.judges import grammar, networks
 
     verdict = networks.NETWORKS["verdict"]
     if settings["network"] == "inference":
@@ -145,11 +145,11 @@ def our_network(settings: Settings) -> Work:
     if settings["network"] == "encoder":
         matcher = networks.token_matcher(verdict.encoder, verdict.layer)
         return _in_turn(settings, lambda rows: list(matcher.best_matches(_pairs(rows))))
-    cloze = networks.cloze_model(verdict.cloze)
+    cloze = networks.cloze_model(verdict.grammar)
 
     def read(rows: list[dict[str, Any]]) -> None:
         ids = cloze.encode([reference for _, reference in _pairs(rows)])["input_ids"]
-        cloze.shortfalls(ids, [range(1, len(row) - 1) for row in ids], verdict.stride)
+        cloze.shortfalls(ids, [range(1, len(row) - 1) for row in ids], grammar.STRIDE)
 
     return _in_turn(settings, read)
 
@@ -159,6 +159,7 @@ def plain_network(settings: Settings) -> Work:
     import torch
     import transformers
 
+    from rlnlg.rewards.judges.grammar import STRIDE
     from rlnlg.rewards.judges.networks import NETWORKS
 
     kind, verdict = settings["network"], NETWORKS["verdict"]
@@ -168,14 +169,14 @@ def plain_network(settings: Settings) -> Work:
         "cloze": "AutoModelForMaskedLM",
     }
     layers = {"num_hidden_layers": verdict.layer} if kind == "encoder" else {}
-    name = getattr(verdict, kind)
+    name = verdict.grammar if kind == "cloze" else getattr(verdict, kind)
     model = getattr(transformers, loader[kind]).from_pretrained(name, dtype=torch.float32, **layers)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
 
     @torch.inference_mode()
     def read(rows: list[dict[str, Any]]) -> None:
         sources, references = map(list, zip(*_pairs(rows), strict=True))
-        texts = {"inference": _pairs(rows), "encoder": sources + references, "cloze": references * verdict.stride}[kind]
+        texts = {"inference": _pairs(rows), "encoder": sources + references, "cloze": references * STRIDE}[kind]
         for start in range(0, len(texts), 32):
             model(**tokenizer(texts[start : start + 32], padding=True, return_tensors="pt"))
 

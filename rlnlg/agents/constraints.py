@@ -16,7 +16,8 @@ from rlnlg.data.completion import Completion
 from rlnlg.rewards.constraints import Constraint
 from rlnlg.rewards.vector_env import compute_rewards
 
-FIRST_WEIGHT = 1.0
+FIRST_WEIGHT = 0.5
+"""From a higher one, a policy settles on copying before the weight has fallen, and then explores too little."""
 MOST_WEIGHT = 5.0
 INTEGRAL_GAIN = 0.05
 PROPORTIONAL_GAIN = 1.0

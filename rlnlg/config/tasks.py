@@ -113,12 +113,10 @@ TASKS = {
         },
         mle={"lr": 1e-3, "schedule": "cosine"},
         rl={
-            "reward": "sari",
+            "reward": "0.8*sari + 0.2*bleu",  # SARI alone pays for guessing at new words, as a wrong one costs little
             "keep": JUDGES_KEPT,
-            "lr": 2e-4,
+            "lr": 3e-4,
             "schedule": "cosine",
-            "temperature": 0.8,
-            "kl": 0.001,
             "batch_tokens": 10240,
         },
         # Simplifying means rewording and dropping details, which cost meaning even where all that is said is true.

@@ -27,7 +27,8 @@ GPU_PASSES = {"mle": 8, "rl": 4}
 GPU_WORDS_FACTOR = 16
 GPU_BATCH_FACTOR = {"mle": 2, "rl": 4}
 """A GPU takes about as long over a batch this many times larger."""
-LEAST_STEPS = 100
+LEAST_STEPS = {"mle": 100, "rl": 175}
+"""A constraint's weight takes about 100 steps to settle."""
 VALIDATIONS = 8
 STEP_MULTIPLE = 25
 PROBED_ROWS = 16
@@ -77,7 +78,7 @@ def _budget(experiment: Experiment) -> dict[str, Any]:
     outputs = config.samples if stage == "rl" else 1
     words_a_row = fmean(_words(row, outputs, config) for row in evenly_spaced(train, MEASURED_ROWS))
     rows = min(passes * len(train), words / max(words_a_row, 1))
-    steps = max(_rounded(rows / sizes.get("batch_size", config.batch_size)), LEAST_STEPS)
+    steps = max(_rounded(rows / sizes.get("batch_size", config.batch_size)), LEAST_STEPS[stage])
     return {**sizes, "steps": steps, "decay_steps": steps, "eval_every": _rounded(steps / VALIDATIONS)}
 
 

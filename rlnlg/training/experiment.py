@@ -10,13 +10,13 @@ from rlnlg.agents.algorithms import Algorithm
 from rlnlg.agents.loading import LoadedAlgorithm
 from rlnlg.config import Config, Layer, Scope, Stage
 from rlnlg.config.defaults import BUDGET_KEYS
-from rlnlg.config.migration import CHANGED_DEFAULTS, earlier_values, upgraded
+from rlnlg.config.migration import CHANGED_DEFAULTS, EARLIER_REWARDS, earlier_values, upgraded
 from rlnlg.config.usage import KeyUsage
 from rlnlg.data.splits import Splits, fingerprint
 from rlnlg.evaluation.reward_metrics import Scorer
 from rlnlg.models.location import ModelLocation
 from rlnlg.redaction import redact
-from rlnlg.rewards import Mix
+from rlnlg.rewards import Mix, load_reward
 from rlnlg.rewards.constraints import NOTHING, Constraint
 from rlnlg.rewards.picklable import Picklable
 from rlnlg.storage import Store
@@ -95,7 +95,10 @@ class Experiment:
         """
         stored = upgraded(manifest["config"])
         predates = {*manifest.get("predates", ()), *(earlier_values(stored).keys() - manifest["config"].keys())}
-        kept = {*predates, *(CHANGED_DEFAULTS if predates else ())} - self.given_keys
+        kept = {*predates, *(CHANGED_DEFAULTS if predates else ())}
+        if predates and (stored["task"], stored["reward"]) in EARLIER_REWARDS:
+            kept.add("reward")
+        kept -= self.given_keys
         stored.setdefault("sized_for", "cpu")
         if self.config.sized_for not in ("auto", stored["sized_for"]) and "sized_for" not in self.given_keys:
             kept |= {"sized_for", "batch_size", *BUDGET_KEYS} - self.given_keys
@@ -103,6 +106,7 @@ class Experiment:
             kept.add("precision")
         return replace(
             self.with_settings(**{key: stored[key] for key in kept}),
+            reward=load_reward(stored["reward"], self.config.generation) if "reward" in kept else self.reward,
             constraints=() if "keep" in kept and stored["keep"] == NOTHING else self.constraints,
             given_keys=self.given_keys | kept,
             predates=tuple(sorted(predates)),

@@ -45,13 +45,13 @@ def test_a_kept_signal_stays_where_the_reward_alone_would_destroy_it(options, tm
     assert result["validation"]["reward"] > 1.5 * first["validation/reward"]
 
 
-@pytest.mark.parametrize(("level", "final_weight"), [(100, 2.35), (0, 0)])
+@pytest.mark.parametrize(("level", "final_weight"), [(100, 1.85), (0, 0)])
 def test_a_weight_rises_under_its_level_and_falls_over_it(level, final_weight, options):
     result = rlnlg.train(
         **options | {"lr": 0, "guard": False}, reward="chrf", keep=f"rouge1>={level}", steps=9, eval_every=9
     )
     weights = [row["keep/rouge1/weight"] for row in read_rows(options["out"] / "metrics.jsonl") if "loss" in row]
-    assert weights[0] == 1
+    assert weights[0] == 0.5
     assert weights[-1] == pytest.approx(final_weight, abs=0.2)
     assert (result["best_step"], "keep" in validations(options["out"])[-1]["flags"]) == (
         (None, True) if level else (0, False)

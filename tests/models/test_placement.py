@@ -10,6 +10,7 @@ from rlnlg.rewards.learned.causal import CausalModel
 from rlnlg.rewards.learned.cloze import ClozeModel
 from rlnlg.rewards.learned.inference import InferenceModel
 from rlnlg.rewards.learned.matching import TokenMatcher
+from rlnlg.rewards.learned.surprisal import SurprisalModel
 from tests.architectures import COMBINATIONS, SIZES, rows_for
 from tests.articles import tiny_encoder
 from tests.fake_gpu import CUDA, WrongDevice, fake_gpu
@@ -104,6 +105,7 @@ def test_judges_give_the_same_scores(tmp_path, causal_folder):
             *next(TokenMatcher(bert, 1).best_matches([texts]))[0],
             *ClozeModel(bert, torch.float32).shortfalls([[0, 5, 6, 2]], [[1, 2]], 2)[0],
             *CausalModel(str(causal_folder)).measure(texts, False)[:, 0],
+            *(nats for row in SurprisalModel(str(causal_folder), torch.float32).read(texts) for _, nats in row),
             *load_reward(f"reward_model(model={nli}, label=neutral)")(texts, toy_examples(2)).total,
         ]
 

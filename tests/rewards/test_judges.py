@@ -100,10 +100,9 @@ def test_a_copied_sentence_is_supported_but_not_a_fragment_that_drops_its_negati
 def test_broken_grammar_scores_under_plain_short_and_foreign_sentences(strength):
     sound = ["Food takes longer to cook on a mountain.", "It is cold.", "Zbigniew Wrzeszcz lives in Ouagadougou."]
     broken = ["Food therefore to needs more of the.", "Mountain a on boils water the at.", "He have went to the it."]
-    assert min(judged("grammar", "simplify", COOKING, sound, strength)) > 70
-    assert max(judged("grammar", "simplify", COOKING, broken, strength)) < (
-        60 if strength == "verdict" else 75 / grammar.SOUND_ENOUGH
-    )
+    least_sound, most_broken = {"verdict": (70, 60), "training": (45, 25)}[strength]
+    assert min(judged("grammar", "simplify", COOKING, sound, strength)) > least_sound
+    assert max(judged("grammar", "simplify", COOKING, broken, strength)) < most_broken
 
 
 @pytest.mark.parametrize("kind", ["meaning", "grammar"])

@@ -42,9 +42,10 @@ def verbosity(outputs):
 @pytest.mark.parametrize(
     ("rows", "mle_steps", "rl_steps"),
     [
-        ((50, 10, 10), 100, 100),  # the least
+        ((50, 10, 10), 100, 175),  # the least
         ((4000, 10, 10), 1000, 250),  # 8 passes at 32 rows a step, and half a pass at 8
-        ((4000, 1000, 16), 150, 150),  # 2,000,000 words at 384 + 16 a row, and 600,000 at 384 + 8 * 16
+        ((4000, 250, 16), 225, 200),  # 2,000,000 words at 250 + 16 a row, and 600,000 at 250 + 8 * 16
+        ((4000, 1000, 16), 150, 175),  # a source counts for at most 384 words
     ],
 )
 def test_the_budget_follows_the_size_and_the_lengths_of_the_data(rows, mle_steps, rl_steps):

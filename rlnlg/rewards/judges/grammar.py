@@ -30,8 +30,8 @@ class GrammarWeights(NamedTuple):
 WEIGHTS = GrammarWeights()
 SCALE = 3.0
 """The charge at which the score is 1/e."""
-SOUND_ENOUGH = 0.97
-"""The score that sound rewriting reaches. In training, more earns nothing, as it would pay for copying."""
+STRIDE = 4
+"""The passes of the model over a sentence. Each masks words that are this far apart."""
 
 
 class MaskableWord(NamedTuple):
@@ -63,11 +63,11 @@ def grammar_score(reading: GrammarReading, weights: GrammarWeights = WEIGHTS) ->
     return float(np.exp(-charges.sum() / np.sqrt(reading.lengths).sum() / SCALE))
 
 
-def read_grammar(pairs: Sequence[tuple[str, str]], model: str, stride: int) -> list[GrammarReading]:
-    """A reading for each (source, output), from `stride` passes of the model over each distinct sentence."""
+def read_grammar(pairs: Sequence[tuple[str, str]], model: str) -> list[GrammarReading]:
+    """A reading for each (source, output), in which each distinct sentence is read once."""
     sentences = [[(source, sentence) for sentence in _sentences(output)] for source, output in pairs]
     distinct = list(dict.fromkeys(chain.from_iterable(sentences)))
-    masked_words = dict(zip(distinct, _read_sentences(distinct, model, stride), strict=True))
+    masked_words = dict(zip(distinct, _read_sentences(distinct, model), strict=True))
     readings = []
     for output_sentences in sentences:
         words = [word for sentence in output_sentences for word in masked_words[sentence]]
@@ -82,19 +82,15 @@ def read_grammar(pairs: Sequence[tuple[str, str]], model: str, stride: int) -> l
     return readings
 
 
-def _read_sentences(
-    pairs: Sequence[tuple[str, str]], model: str, stride: int
-) -> list[list[tuple[MaskableWord, float]]]:
+def _read_sentences(pairs: Sequence[tuple[str, str]], model: str) -> list[list[tuple[MaskableWord, float]]]:
     """For each (source, sentence), the words that were masked, each with its shortfall."""
     if not pairs:
         return []
     cloze = cloze_model(model)
     encoded = cloze.encode([sentence for _, sentence in pairs])
     words = [_words(*pair, spans) for pair, spans in zip(pairs, encoded["offset_mapping"], strict=True)]
-    if stride == 1:
-        words = list(map(_for_one_pass, words))
     positions = [[word.position for word in row] for row in words]
-    shortfalls = cloze.shortfalls(encoded["input_ids"], positions, stride)
+    shortfalls = cloze.shortfalls(encoded["input_ids"], positions, STRIDE)
     return [list(zip(row, values.tolist(), strict=True)) for row, values in zip(words, shortfalls, strict=True)]
 
 
@@ -111,15 +107,6 @@ def _words(source: str, sentence: str, spans: Sequence[tuple[int, int]]) -> list
             is_content = word.isalpha() and word not in FUNCTION_WORDS
             words.append(MaskableWord(positions[match.span()], is_content, is_copied=trigram in copied))
     return words
-
-
-def _for_one_pass(words: Sequence[MaskableWord]) -> list[MaskableWord]:
-    """The newly written words that one pass can mask: function words first, and no two side by side."""
-    chosen: dict[int, MaskableWord] = {}
-    for word in sorted(words, key=lambda word: word.is_content):
-        if not word.is_copied and chosen.keys().isdisjoint((word.position - 1, word.position + 1)):
-            chosen[word.position] = word
-    return sorted(chosen.values())
 
 
 def _sentences(text: str) -> list[str]:

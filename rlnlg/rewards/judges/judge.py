@@ -10,14 +10,15 @@ import numpy as np
 
 from rlnlg.config import TASKS, Generation
 from rlnlg.data.example import Example
-from rlnlg.data.records import read_record
+from rlnlg.data.records import Record, read_record
 from rlnlg.data.splits import evenly_spaced
 from rlnlg.errors import UserError
 from rlnlg.metrics.metric import Array
 from rlnlg.metrics.registry import is_english
-from rlnlg.rewards.judges import grammar, meaning, records
+from rlnlg.rewards.judges import grammar, meaning, records, surprise
 from rlnlg.rewards.judges.english import may_be_english
 from rlnlg.rewards.judges.networks import NETWORKS, Strength, content_name, precision, revised_name
+from rlnlg.rewards.judges.premises import evidence_in
 from rlnlg.storage.cache import cached
 from rlnlg.terminal import progress
 
@@ -51,7 +52,8 @@ class Judge:
         self.networks = NETWORKS[self.strength]
         if "model" in options:
             model = str(options["model"])
-            self.networks = replace(self.networks, selective_inference=model, inference=model, cloze=model)
+            models = {"selective_inference": model, "inference": model, "grammar": model}
+            self.networks = replace(self.networks, **models, is_masked=True)
         self.needs_english = "model" not in options or kind == "grammar" or self.is_whole
         if self.needs_english and not is_english(settings.language):
             raise UserError(f"{kind} is English-only, and the language is {settings.language}")
@@ -59,13 +61,14 @@ class Judge:
         if kind == "meaning" and self.has_records:
             as_text = {"model": self.networks.inference}
             self.helpers.append(Judge("faithfulness", name, as_text, Generation(), self.strength))
-            self.helpers.append(Judge("grammar", name, {}, settings, self.strength))
+            if self.strength == "verdict":  # RL keeps grammar by itself
+                self.helpers.append(Judge("grammar", name, {}, settings, self.strength))
 
     @property
     def _own_models(self) -> list[str]:
         networks = self.networks
         if self.kind == "grammar":
-            return [networks.cloze]
+            return [networks.grammar]
         if self.is_whole and not self.has_records:
             return [networks.inference, networks.encoder]
         return [networks.selective_inference]
@@ -93,13 +96,13 @@ class Judge:
     @property
     def _scope(self) -> str:
         if self.kind == "grammar":
-            return f"stride:{self.networks.stride}"
+            return f"stride:{grammar.STRIDE}" if self.networks.is_masked else "causal"
         return f"source:{'record' if self.has_records else 'text'}|needs:{'all' if self.is_whole else 'part'}"
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuses data that the models would misread: graphs, or text that is not English."""
         sample = evenly_spaced(examples, CHECKED_ROWS)
-        parsed = [read_record(row.source) if self.has_records else None for row in sample]
+        parsed = [self._record(row.source) for row in sample]
         if self.kind != "grammar" and any(record and record.kind == "graph" for record in parsed):
             raise UserError(f"{self.kind} cannot read an AMR graph")
         references = [row.references[0] for row in sample if row.references]
@@ -115,9 +118,8 @@ class Judge:
         """Each output's score from 0 to 1, and the number of its unsupported sentence or 0."""
         readings, is_training = self.read(outputs, examples), self.strength == "training"
         if self.kind == "grammar":
-            full_marks = grammar.SOUND_ENOUGH if is_training else 1.0
-            scores = np.array([grammar.grammar_score(reading) for reading in readings])
-            return np.minimum(scores / full_marks, 1), np.zeros(len(outputs))
+            score: Callable[..., float] = grammar.grammar_score if self.networks.is_masked else surprise.surprise_score
+            return np.array(list(map(score, readings))), np.zeros(len(outputs))
         meaning_of = meaning.meaning_to_train_on if is_training else meaning.meaning_of
         meanings = [meaning_of(reading, self.networks.reach) for reading in readings]
         whole, supported, complete = np.array(meanings).T
@@ -134,9 +136,10 @@ class Judge:
         parsed = {row: read_record(examples[row].source) for row, reading in enumerate(readings) if reading.facts}
         by_row = {row: record for row, record in parsed.items() if record}
         texts = [outputs[row] for row in by_row]
-        text_judge, grammar_judge = self.helpers
+        text_judge, *grammar_judges = self.helpers
         as_written = text_judge.read(texts, [Example("", record.linearised()) for record in by_row.values()])
-        grammar_scores = map(grammar.grammar_score, grammar_judge.read(texts, [examples[row] for row in by_row]))
+        rows = [examples[row] for row in by_row]
+        grammar_scores = grammar_judges[0](texts, rows) if grammar_judges else np.ones(len(texts))
         return {
             row: records.signals_of(by_row[row], outputs[row], readings[row], written, grammar_score)
             for row, written, grammar_score in zip(by_row, as_written, grammar_scores, strict=True)
@@ -166,9 +169,15 @@ class Judge:
         return cached("judges", [(self._cache_key, self.networks.layer, *pair) for pair in pairs], compute)
 
     def _read(self, pairs: Pairs) -> list[Any]:
-        if self.kind == "grammar":
-            return grammar.read_grammar(pairs, self.networks.cloze, self.networks.stride)
-        return meaning.read_meaning(pairs, self.networks, self.is_whole, self.has_records)
+        if self.kind != "grammar":
+            return meaning.read_meaning(pairs, self.networks, self.is_whole, self.has_records)
+        if self.networks.is_masked:
+            return grammar.read_grammar(pairs, self.networks.grammar)
+        sources = {source: evidence_in(source, self._record(source)) for source in {source for source, _ in pairs}}
+        return surprise.read_surprise([(sources[source], output) for source, output in pairs], self.networks.grammar)
+
+    def _record(self, source: str) -> Record | None:
+        return read_record(source) if self.has_records else None
 
 
 def as_judge(reward: object) -> Judge | None:

@@ -10,7 +10,7 @@ from rlnlg.data.records import read_record
 from rlnlg.metrics.metric import Array
 from rlnlg.rewards.judges.networks import Networks, inference_model, token_matcher
 from rlnlg.rewards.judges.normalise import normalised
-from rlnlg.rewards.judges.premises import LONGEST_PREMISE, Evidence, evidence_of, fact_sentences, sentences_of
+from rlnlg.rewards.judges.premises import LONGEST_PREMISE, Evidence, evidence_in, fact_sentences, sentences_of
 
 CERTAIN = 20.0
 """The log-odds of a claim that needs no model."""
@@ -98,12 +98,8 @@ def read_meaning(
     With `is_whole`, an output should say all that its source does. With `has_records`, a source may be a record.
     """
     records = [read_record(source) if has_records else None for source, _ in pairs]
-    facts = [fact_sentences(record) if record else [] for record in records]
     claims = [sentences_of(output) for _, output in pairs]
-    sources = [
-        Evidence(row_facts, LONGEST_PREMISE) if row_facts else evidence_of(source)
-        for (source, _), row_facts in zip(pairs, facts, strict=True)
-    ]
+    sources = [evidence_in(source, record) for (source, _), record in zip(pairs, records, strict=True)]
     model = networks.inference if is_whole and not has_records else networks.selective_inference
     readings = [MeaningReading(log_odds) for log_odds in entailment_log_odds(zip(sources, claims, strict=True), model)]
     if not is_whole:
@@ -111,9 +107,11 @@ def read_meaning(
 
     with_claims = [row for row in range(len(pairs)) if claims[row]]
     # An infobox has more than any text about it says, so its writer selects.
-    with_facts = [row for row in with_claims if (record := records[row]) and record.kind != "infobox"]
-    asked = ((Evidence(claims[row], LONGEST_PREMISE), facts[row]) for row in with_facts)
-    for row, log_odds in zip(with_facts, entailment_log_odds(asked, model), strict=True):
+    facts = {
+        row: fact_sentences(record) for row in with_claims if (record := records[row]) and record.kind != "infobox"
+    }
+    asked = ((Evidence(claims[row], LONGEST_PREMISE), facts[row]) for row in facts)
+    for row, log_odds in zip(facts, entailment_log_odds(asked, model), strict=True):
         readings[row] = readings[row]._replace(facts=log_odds)
     rewritten = [row for row in with_claims if not records[row]]
     for row, distance in zip(rewritten, _distances([pairs[row] for row in rewritten], networks), strict=True):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rlnlg.rewards.learned.cloze import ClozeModel
     from rlnlg.rewards.learned.inference import InferenceModel
     from rlnlg.rewards.learned.matching import TokenMatcher
+    from rlnlg.rewards.learned.surprisal import SurprisalModel
 
 Model = TypeVar("Model")
 Strength = Literal["training", "verdict"]
@@ -31,10 +32,10 @@ class Networks:
     layer: int
     reach: float
     """The mean distance in that layer, from a source's tokens to the output's, at which completeness is 1/e."""
-    cloze: str
-    """The masked language model that judges grammar."""
-    stride: int
-    """The passes of that model over a sentence. Each masks words that are this far apart."""
+    grammar: str
+    """The language model that judges grammar."""
+    is_masked: bool
+    """Whether that is a masked language model, and not a causal one."""
 
 
 NETWORKS: dict[Strength, Networks] = {
@@ -44,8 +45,8 @@ NETWORKS: dict[Strength, Networks] = {
         encoder="FacebookAI/roberta-base",
         layer=10,
         reach=0.42,
-        cloze="google-bert/bert-base-uncased",
-        stride=4,
+        grammar="google-bert/bert-base-uncased",
+        is_masked=True,
     ),
     "training": Networks(
         selective_inference="cross-encoder/nli-deberta-v3-xsmall",
@@ -53,8 +54,8 @@ NETWORKS: dict[Strength, Networks] = {
         encoder="sentence-transformers/all-MiniLM-L6-v2",
         layer=6,
         reach=0.78,
-        cloze="distilbert/distilbert-base-uncased",
-        stride=1,
+        grammar="HuggingFaceTB/SmolLM2-135M",
+        is_masked=False,
     ),
 }
 
@@ -107,6 +108,13 @@ def cloze_model(name: str) -> "ClozeModel":
     from rlnlg.rewards.learned.cloze import ClozeModel
 
     return ClozeModel(name, _dtype())
+
+
+@_held(1)
+def surprisal_model(name: str) -> "SurprisalModel":
+    from rlnlg.rewards.learned.surprisal import SurprisalModel
+
+    return SurprisalModel(name, _dtype())
 
 
 def content_name(model: str) -> str:

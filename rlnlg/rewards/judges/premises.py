@@ -5,7 +5,7 @@ Such a model is trained on premises of a sentence or two. It misses support that
 
 import calendar
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from rlnlg.data.layout import document_sentences
@@ -38,6 +38,7 @@ class Evidence:
 
     def __init__(self, sentences: list[str], whole: int = WHOLE_PREMISE) -> None:
         self.whole = whole
+        self.written = sentences
         self.sentences = [normalised(sentence) for sentence in sentences]
         self.stems = [content_stems(sentence) for sentence in self.sentences]
         self.lengths = [len(sentence.split()) for sentence in self.sentences]
@@ -49,8 +50,21 @@ class Evidence:
 
     def premise(self, claim: str) -> str:
         """The few sentences that together hold most of the claim's content words, in the text's order."""
-        if sum(self.lengths) <= self.whole:
+        if self._is_short:
             return " ".join(self.sentences)
+        return " ".join(self.sentences[index] for index in self._bearing_on(claim))
+
+    def passages(self, claims: Sequence[str]) -> list[str]:
+        """What the premises of these claims hold, as it is written: a short text whole, or else single sentences."""
+        if self._is_short:
+            return [" ".join(self.written)]
+        return [self.written[index] for claim in claims for index in self._bearing_on(normalised(claim))]
+
+    @property
+    def _is_short(self) -> bool:
+        return sum(self.lengths) <= self.whole
+
+    def _bearing_on(self, claim: str) -> list[int]:
         wanted = uncovered = content_stems(claim)
         chosen: list[int] = []
         room = LONGEST_PREMISE
@@ -61,7 +75,7 @@ class Evidence:
             chosen.append(best)
             uncovered -= self.stems[best]
             room -= self.lengths[best]
-        return " ".join(self.sentences[index] for index in sorted(chosen))
+        return sorted(chosen)
 
 
 def _wording(sentence: str) -> str:
@@ -72,6 +86,12 @@ def _wording(sentence: str) -> str:
 def evidence_of(text: str) -> Evidence:
     """A text's sentences as evidence, cached because many outputs share a source."""
     return Evidence(sentences_of(text))
+
+
+def evidence_in(source: str, record: Record | None) -> Evidence:
+    """A source as evidence: its record's facts as sentences, or else its text."""
+    facts = fact_sentences(record) if record else []
+    return Evidence(facts, LONGEST_PREMISE) if facts else evidence_of(source)
 
 
 def fact_sentences(record: Record) -> list[str]:
