@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import rlnlg
 from rlnlg.data.example import Example
 from rlnlg.data.splits import Splits
 from rlnlg.models.factory import create_policy
@@ -48,6 +49,12 @@ def answer_across_chunks(draw, is_test):
     return " ".join([*words, *[f"key{place}"] * 3]), words[place]
 
 
+def name_the_marked(draw, is_test):
+    """The marked word lies between many like it."""
+    before, [marked], after = (draw.choices(WORDS, k=count) for count in (6, 1, 6))
+    return " ".join([*before, f"[[{marked}]]", *after]), marked
+
+
 def accuracy(task, steps, **settings):
     draw = random.Random(0)
 
@@ -77,8 +84,9 @@ def accuracy(task, steps, **settings):
         (name_the_stranger, 60, {"model": "seq2seq", "copying": True}, {"copying": False, "writes_unknown": True}),
         (say_the_fact, 40, {"model": "ftsum"}, {"facts": "none"}),
         (answer_across_chunks, 80, {"model": "dca", "encoder_agents": 2, "layers": 2}, {"messages": False}),
+        (name_the_marked, 24, {"model": "neuralreg"}, {"mention": False, "facts": "none"}),
     ],
-    ids=["attention", "copying", "facts", "messages"],
+    ids=["attention", "copying", "facts", "messages", "mention"],
 )
 def test_a_system_solves_its_task_and_its_ablation_does_not(task, steps, system, ablation):
     assert accuracy(task, steps, **system | ablation) < UNSOLVED < SOLVED < accuracy(task, steps, **system)
@@ -88,3 +96,23 @@ def test_a_system_solves_its_task_and_its_ablation_does_not(task, steps, system,
 def test_a_graph_encoder_follows_edges_that_a_sequence_encoder_cannot(graph):
     found = accuracy(follow_two_edges, 40, model="dual-graph", graph=graph, coverage=False)
     assert found < UNSOLVED if graph == "none" else found > SOLVED
+
+
+def test_rl_on_aligned_words_drops_what_the_record_lacks_and_rl_on_overlap_does_not(tmp_path):
+    draw = random.Random(0)
+    facts = [(draw.choice(WORDS[:12]), draw.choice(WORDS[12:])) for _ in range(500 + TESTED)]
+    sources = [f"name[{name}], food[{food}]" for name, food in facts]
+    sound = [" ".join(pair) for pair in facts]
+    loose = [text + " nearby" if draw.random() < 0.75 else text for text in sound]
+    rows = [{"source": source, "references": [text]} for source, text in zip(sources, loose, strict=True)]
+    splits = {"data": rows[TESTED:], "validation": rows[:4], "test": rows[:4]}
+    common = {**splits, "max_output_tokens": 6, "eval_every": 0, "metrics": "bleu", "batch_size": BATCH}
+    sizes = {"embedding_size": 32, "hidden_size": 32, "copying": True}
+    rlnlg.train(model="content-selection", **sizes, **common, steps=50, lr=1e-2, out=tmp_path / "mle")
+
+    def share_of_sound(reward):
+        out = tmp_path / reward
+        rlnlg.train(model=tmp_path / "mle", reward=reward, keep="none", **common, steps=20, lr=3e-3, out=out)
+        return sum(map(str.__eq__, rlnlg.load(out)(sources[:TESTED]), sound)) / TESTED
+
+    assert share_of_sound("rouge1") < UNSOLVED < SOLVED < share_of_sound("aligned_precision")
