@@ -180,6 +180,8 @@ class Trainer:
             while (move := self.group.lead(next_move)) not in ("stop", "finish"):
                 if move == "validate":
                     self.group.lead(partial(self._record, self._validate()))
+                    if self.step == first_step:  # the first steps would each seem to take a whole validation
+                        started = time.monotonic()
                     continue
                 figures = self.train_step()
                 if self.group.is_leader:

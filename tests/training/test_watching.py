@@ -5,12 +5,15 @@ import os
 import re
 import sqlite3
 import time
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 import rlnlg
 from rlnlg.cli import main
 from rlnlg.storage import cache
+from rlnlg.training import loop
 from tests.tiny import assert_same_run, flags, read_rows, toy_rows
 
 
@@ -148,3 +151,16 @@ def test_wandb_gets_each_row_offline(options, tmp_path, monkeypatch):
     [record] = options["out"].rglob("*.wandb")
     for row in read_rows(options["out"] / "metrics.jsonl"):
         assert json.dumps(row["loss"]).encode() in record.read_bytes()
+
+
+def test_the_time_left_does_not_count_the_first_validation_as_a_step(options, monkeypatch):
+    validations, notes, shown, validate = [], [], [], loop.Trainer._validate
+    clock = SimpleNamespace(
+        monotonic=lambda: 60.0 * len(notes) + 3600 * len(validations), perf_counter=time.perf_counter
+    )
+    monkeypatch.setattr(loop, "time", clock)
+    monkeypatch.setattr(loop.Trainer, "_validate", lambda self: validations.append(1) or validate(self))
+    monkeypatch.setattr(loop, "_note", lambda _: notes.append(1) or "")
+    monkeypatch.setattr(loop, "progress", lambda *_: nullcontext(lambda _, note: shown.append(note)))
+    rlnlg.train(**options, steps=11, eval_every=11)
+    assert shown[0] == "  about 10 min of training left"
