@@ -147,7 +147,7 @@ def train(
         return train_stage(replace(experiment, callbacks=_listed_callbacks(callbacks)), _run_folder(out), workers)
 
 
-def _plan(stages: Sequence[Experiment], is_run: bool) -> "Plan":
+def _plan(stages: Sequence[Experiment], is_run: bool) -> Plan:
     from rlnlg.training.dry_run import plan  # it imports torch
 
     return plan(stages, settings_in_force(*(stage.key_usage for stage in stages)), is_run)
@@ -199,7 +199,7 @@ def submit(
     include: Sequence[Place] = (),
     detach: bool = False,
     **options: Any,
-) -> "Job":
+) -> Job:
     """`run`, `train` or `sweep` as a job on a Ray cluster, with the files that it names.
 
     `env` names variables to forward, `pip` lists requirements, and `include` has more files for a reward to read.

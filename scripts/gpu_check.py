@@ -94,7 +94,7 @@ def decoding(family: str, scratch: Path) -> str:
             expected = rlnlg.load(folder, max_output_tokens=24, **search)(texts)
         assert rlnlg.load(folder, max_output_tokens=24, **search)(texts) == expected, search
     narrow = rlnlg.load(folder, max_output_tokens=24, precision="bf16", **search)(texts)
-    return f"48 of 48 outputs equal; in bf16, {sum(map(str.__eq__, narrow, expected))} of 16"
+    return f"48 of 48 outputs equal; in bf16, {sum(map(str.__eq__, narrow, expected, strict=True))} of 16"
 
 
 def training(runs: dict[str, dict[str, Any]], scratch: Path) -> str:

@@ -36,9 +36,9 @@ class Run:
     env: str
     recipe: str
     options: dict[str, Any] = field(default_factory=dict)
-    after: "Run | None" = None
+    after: Run | None = None
 
-    def then(self, name: str, recipe: str | None = None) -> "Run":
+    def then(self, name: str, recipe: str | None = None) -> Run:
         return Run(name, self.env, recipe or self.recipe, self.options, self)
 
 

@@ -126,7 +126,7 @@ def library_scoring(settings: Settings) -> Work:
         systems = [(column, [row[column] for row in rows]) for column in columns]
         references = [row["references"][0] for row in rows]
         for _, outputs in systems:
-            list(map(scorer.score, references, outputs))
+            list(map(scorer.score, references, outputs, strict=True))
         if len(systems) == 1:
             BLEU().corpus_score(systems[0][1], [references])
         else:

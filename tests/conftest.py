@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """Skips a test that asks for an n-gram model where KenLM is not installed, as on Python 3.13."""
+    """Skips a test that asks for an n-gram model where KenLM is not installed."""
     from rlnlg.errors import UserError
 
     try:

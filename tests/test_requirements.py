@@ -23,9 +23,3 @@ def test_the_tested_versions_are_within_the_bounds():
 )
 def test_a_version_that_may_not_work_is_outside_them(name, version):
     assert version not in REQUIRED[name]
-
-
-@pytest.mark.parametrize(("python", "is_installed"), [("3.12", True), ("3.13", False)])
-def test_the_test_tools_include_kenlm_only_where_it_compiles(python, is_installed):
-    [kenlm] = [one for one in map(Requirement, PROJECT["optional-dependencies"]["dev"]) if one.name == "kenlm"]
-    assert (kenlm.marker is None or kenlm.marker.evaluate({"python_version": python})) == is_installed

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    container: python:3.11-bookworm  # .ci/run installs Chromium with apt, as root
+    container: python:3.14-bookworm  # .ci/run installs Chromium with apt, as root
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4

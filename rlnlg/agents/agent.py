@@ -36,11 +36,11 @@ class Batch:
         pairs = zip(self.indices, self.examples, strict=True)
         return [example.references[(index + self.epoch) % len(example.references)] for index, example in pairs]
 
-    def share(self, group: Group) -> "Batch":
+    def share(self, group: Group) -> Batch:
         """This worker's part of the batch."""
         return replace(self, indices=group.share(self.indices), examples=group.share(self.examples))
 
-    def micro_batches(self, costs: Sequence[int], budget: int) -> Iterator["Batch"]:
+    def micro_batches(self, costs: Sequence[int], budget: int) -> Iterator[Batch]:
         """Splits the batch into the fewest parts, of about equal size, that keep within the budget once padded."""
         most = max(budget // max(costs, default=1), 1)
         count = -(-len(costs) // most)

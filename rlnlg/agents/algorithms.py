@@ -3,8 +3,6 @@
 Nothing here imports torch, so a config can be checked against its algorithm at once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial

@@ -67,7 +67,7 @@ def _fingerprint(algorithm: Algorithm) -> str:
     return f"{algorithm.__name__}@{hashlib.sha256(repr(changed).encode()).hexdigest()[:12]}"
 
 
-def _checked_estimate(name: str, estimate: Callable[..., Any], rewards: "Tensor") -> "Tensor":
+def _checked_estimate(name: str, estimate: Callable[..., Any], rewards: Tensor) -> Tensor:
     import torch
 
     with users_code(f"agent {name} failed in its estimate", UserError):
@@ -82,8 +82,8 @@ def _checked_estimate(name: str, estimate: Callable[..., Any], rewards: "Tensor"
 
 
 def _checked_objective(
-    name: str, objective: Callable[..., Any], scores: Any, experience: Any, advantages: "Tensor"
-) -> "Tensor":
+    name: str, objective: Callable[..., Any], scores: Any, experience: Any, advantages: Tensor
+) -> Tensor:
     with users_code(f"agent {name} failed in its objective", UserError):
         losses = objective(scores, experience, advantages)
     if not getattr(losses, "requires_grad", False):

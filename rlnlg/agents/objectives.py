@@ -3,8 +3,6 @@
 Nothing here imports torch, so a config can be checked against its algorithm at once.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:

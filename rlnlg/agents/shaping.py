@@ -23,7 +23,7 @@ def shape(
     rollout: Rollout,
     scores: Scores,
     reference_log_probs: Tensor | None,
-    statistics: "RewardStatistics",
+    statistics: RewardStatistics,
     algorithm: Algorithm,
     kl_weight: float,
     add_signals: Callable[[Tensor], Tensor] | None = None,

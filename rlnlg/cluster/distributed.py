@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -11,8 +11,6 @@ import torch.distributed as dist
 from rlnlg.cluster.messages import Outcome
 from rlnlg.errors import PeerLost
 from rlnlg.runtime.group import Group, in_buckets
-
-Result = TypeVar("Result")
 
 PATIENCE = timedelta(days=30)
 """How long to wait for a slow worker. One that has gone is noticed at once, by its closed connection."""
@@ -29,7 +27,7 @@ class DistributedGroup(Group):
         backend = "cpu:gloo,cuda:nccl" if has_own_gpu else "gloo"
         dist.init_process_group(backend, rendezvous, PATIENCE, size, rank)
 
-    def gather(self, work: Callable[[], Result]) -> list[Result]:
+    def gather[Result](self, work: Callable[[], Result]) -> list[Result]:
         outcomes: list[Any] = [None] * self.size
         local_outcome = Outcome.of(work)
         with self.exchanging():

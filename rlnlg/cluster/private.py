@@ -44,6 +44,6 @@ def private_environment(folder: Path) -> dict[str, str]:
     }
 
 
-def launch(command: Sequence[str], folder: Path, **options: Any) -> "subprocess.Popen[bytes]":
+def launch(command: Sequence[str], folder: Path, **options: Any) -> subprocess.Popen[bytes]:
     """Runs a command that starts a node, out of reach of the terminal's Ctrl-C."""
     return subprocess.Popen(command, env=private_environment(folder), start_new_session=True, **options)

@@ -169,7 +169,7 @@ def _survey(client: JobSubmissionClient, runtime: dict[str, Any], out: Place) ->
     _, has_answered, answer = client.get_job_logs(probe).rpartition(job.ANSWER)
     client.delete_job(probe)
     if not has_answered:
-        raise UserError(f"the cluster cannot run rlnlg, which needs Python 3.11: {(info.message or '').strip()[-300:]}")
+        raise UserError(f"the cluster cannot run rlnlg, which needs Python 3.14: {(info.message or '').strip()[-300:]}")
     survey = json.loads(answer.partition("\n")[0])
     if marker and not survey["sees"]:
         raise UserError(f"out: the cluster cannot see {path}; give a full path on its shared storage, or s3://")

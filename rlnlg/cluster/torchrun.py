@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from rlnlg.cluster.messages import Outcome, Payload
 from rlnlg.errors import PeerLost, UserError
@@ -16,9 +16,6 @@ from rlnlg.redaction import safe_message
 from rlnlg.runtime.group import Group
 from rlnlg.runtime.signals import ignoring_stop_requests
 from rlnlg.terminal import console
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 TIME_TO_FAIL = timedelta(minutes=1)
 
@@ -40,7 +37,7 @@ def is_leading() -> bool:
     return _doing[-1:] == ["command"]
 
 
-def on_first_process(command: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def on_first_process[**Arguments, Result](command: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Under torchrun, runs a command once with every process as a worker, and gives them all its result."""
 
     @wraps(command)
@@ -57,14 +54,14 @@ def on_first_process(command: Callable[Arguments, Result]) -> Callable[Arguments
     return shared
 
 
-def call(task: Callable[[Group], Result]) -> Result:
+def call[Result](task: Callable[[Group], Result]) -> Result:
     """Runs the task in every process, and gives this one's result."""
     payload = Payload.of(task, False, console.width)
     _group().lead(lambda: payload)
     return _run(lambda: task)
 
 
-def _lead(command: Callable[[], Result]) -> Result:
+def _lead[Result](command: Callable[[], Result]) -> Result:
     group = _group()
     try:
         with _inside("command"):
@@ -94,7 +91,7 @@ def _follow() -> Any:
     return outcome.value
 
 
-def _run(open_task: Callable[[], Callable[[Group], Result]]) -> Result:
+def _run[Result](open_task: Callable[[], Callable[[Group], Result]]) -> Result:
     group, opened = _group(), []
     with _inside("task"):
         try:

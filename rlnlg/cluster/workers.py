@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from rlnlg.cluster import private, torchrun
 from rlnlg.cluster.messages import Outcome, Payload
@@ -19,8 +19,6 @@ from rlnlg.redaction import masked
 from rlnlg.runtime.group import ALONE, Group
 from rlnlg.runtime.signals import stop_requests
 from rlnlg.terminal import console, say
-
-Result = TypeVar("Result")
 
 START_DRIVER = (
     "import sys; sys.path.insert(0, sys.argv[1]); from rlnlg.cluster.driver import main; main(int(sys.argv[2]))"
@@ -47,7 +45,7 @@ class Workers:
             shutil.rmtree(self._folder, ignore_errors=True)
             console.show_cursor()
 
-    def call(self, task: Callable[[Group], Result]) -> Result:
+    def call[Result](self, task: Callable[[Group], Result]) -> Result:
         """Runs the task on every worker and gives the leader's result. It starts again if a worker is lost."""
         if self._takes_torchrun():
             return torchrun.call(task)
@@ -55,7 +53,7 @@ class Workers:
             return task(ALONE)
         return self._request("call", Payload.of(task, console.is_terminal, console.width), 1)[0]
 
-    def each(self, tasks: list[Callable[[Group], Result]]) -> list[Result]:
+    def each[Result](self, tasks: list[Callable[[Group], Result]]) -> list[Result]:
         """Runs each task on one worker, as a trial of Ray Tune, and gives their results in order."""
         if not tasks:
             return []
@@ -92,7 +90,7 @@ class Workers:
             with stop_requests() as signals:
                 self._connection.send((kind, payload, count))
                 outcomes = self._outcomes(count, signals)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             log_lines = (self._folder / LOG).read_text(errors="replace").strip().splitlines()
             last_words = log_lines[-1] if log_lines else ""
             raise UserError(f"Ray's driver ended unexpectedly; the same command resumes. {last_words}") from None

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cache
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, field_serializer
 
@@ -19,7 +19,6 @@ PositiveCount = Annotated[int, Field(ge=1)]
 Weight = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Mark = TypeVar("Mark")
 
 
 class Scope(Flag):
@@ -98,11 +97,11 @@ class Keys(BaseModel):
         return tuple(key for key in cls.model_fields if any(mark & scope for mark in cls.marks(key, Scope)))
 
     @classmethod
-    def marks(cls, key: str, kind: type[Mark]) -> list[Mark]:
+    def marks[Mark](cls, key: str, kind: type[Mark]) -> list[Mark]:
         return [mark for mark in cls.model_fields[key].metadata if isinstance(mark, kind)]
 
     @classmethod
-    def sections(cls) -> list[type["Keys"]]:
+    def sections(cls) -> list[type[Keys]]:
         return [base for base in reversed(cls.__mro__) if issubclass(base, Keys) and "title" in vars(base)]
 
     @field_serializer("*", mode="wrap", when_used="json")

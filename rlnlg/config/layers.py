@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -22,7 +22,6 @@ from rlnlg.config.yaml_file import TextLoader, read_yaml
 from rlnlg.errors import UserError
 
 Layer = Mapping[str, Any]
-Schema = TypeVar("Schema", bound=Keys)
 
 EMPTY_VALUES = {"prompt": '""', "delexicalise": "[]"}
 """Keys for which a blank could mean either the default or nothing, and how to write nothing."""
@@ -106,7 +105,7 @@ def _with_values(layer: Layer) -> dict[str, Any]:
     return {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
 
 
-def resolve(
+def resolve[Schema: Keys](
     schema: type[Schema], layers: Sequence[Layer], stage: Stage | None = None, remembered: Layer | None = None
 ) -> Schema:
     """The settings for one stage. Later layers win, over what a checkpoint remembers, over the task's defaults."""

@@ -26,7 +26,7 @@ def parsed_list(cell: str) -> object:
         pass
     try:
         return list(map(ast.literal_eval, re.findall(_STRING, cell)))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return cell
 
 
@@ -45,5 +45,5 @@ def parsed_fields(cell: str) -> object:
         return parsed
     try:
         return ast.literal_eval(cell)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+    except ValueError, SyntaxError, TypeError, MemoryError, RecursionError:
         return cell

@@ -61,7 +61,7 @@ class Example:
         """The columns in `taken`, with their texts unpacked."""
         return {name: _unpacked(value) if isinstance(value, bytes) else value for name, value in self.taken.items()}
 
-    def with_packed_source(self) -> "Example":
+    def with_packed_source(self) -> Example:
         """A copy that holds its source compressed."""
         source = self.source
         content = packed(source)

@@ -52,7 +52,7 @@ def _parser() -> Any:
         import spacy
 
         return spacy.load(PARSER, exclude=["ner", "lemmatizer", "tagger", "attribute_ruler"])
-    except (ImportError, OSError):
+    except ImportError, OSError:
         install = f"pip install spacy && python -m spacy download {PARSER}"
         raise UserError(f'facts: give each row a "{COLUMN}" column, or for English run `{install}`') from None
 

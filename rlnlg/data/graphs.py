@@ -29,7 +29,7 @@ class Graph:
     def _roots(self) -> list[int]:
         return sorted(set(range(len(self.nodes))) - {edge.tail for edge in self.edges})
 
-    def depth_first(self) -> "Graph":
+    def depth_first(self) -> Graph:
         """The same graph, renumbered depth first: from each root, then from any node that a cycle hid."""
         outgoing = self._outgoing()
         numbers: dict[int, int] = {}
@@ -41,7 +41,7 @@ class Graph:
         edges = tuple(Edge(numbers[head], label, numbers[tail]) for head, label, tail in self.edges)
         return Graph(tuple(self.nodes[node] for node in numbers), edges)
 
-    def with_label_nodes(self) -> "Graph":
+    def with_label_nodes(self) -> Graph:
         """The Levi graph, in which each edge's label is a node between its ends (Ribeiro et al., 2019)."""
         edges = []
         for label_node, (head, _, tail) in enumerate(self.edges, len(self.nodes)):
@@ -49,7 +49,7 @@ class Graph:
         labels = [edge.label for edge in self.edges]
         return Graph((*self.nodes, *labels), tuple(edges))
 
-    def visits(self) -> "Graph":
+    def visits(self) -> Graph:
         """The graph unrolled into trees, with a node for each arrival at a vertex (Distiawan Trisedya et al., 2018).
 
         The order is topological and breadth first. A vertex is left once, from its latest arrival.

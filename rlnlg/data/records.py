@@ -39,7 +39,7 @@ class Record:
         """The distinct subjects and values, in order."""
         return list(dict.fromkeys(name for fact in self.facts for name in (fact.subject, fact.value) if name))
 
-    def renamed(self, rename: Callable[[str], str]) -> "Record":
+    def renamed(self, rename: Callable[[str], str]) -> Record:
         """A copy with `rename` applied to each subject and value."""
         facts = tuple(Fact(rename(subject), relation, rename(value)) for subject, relation, value in self.facts)
         return replace(self, facts=facts)

@@ -70,7 +70,7 @@ def mention_rows(example: Example) -> Iterator[Example]:
     columns = {name: value for name, value in example.columns.items() if not isinstance(value, list | dict)}
     try:
         expressions = [pair for annotation in annotations for pair in _expressions(annotation)]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise UserError(f'each of the "{COLUMN}" needs a template, and referring_expressions') from None
     for number, (mention, text) in enumerate(expressions, 1):
         others = columns | {"entity": mention.name}

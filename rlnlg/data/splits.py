@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import TypeVar
 
 from rlnlg.config import Columns
 from rlnlg.data.conversations import earlier_turns
@@ -17,8 +16,6 @@ from rlnlg.data.readers import USUAL_COLUMNS, Data, describe, read_examples, say
 from rlnlg.data.rows import FixedRow, as_example, as_row, identifying_row
 from rlnlg.data.split_files import find_split, has_splits, located_data
 from rlnlg.errors import UserError
-
-Row = TypeVar("Row")
 
 MOST_CARVED_SOURCES = 1000
 
@@ -118,7 +115,7 @@ def training_rows(data: Data, columns: Columns) -> Callable[[], list[Example]] |
     return partial(read_examples, split, columns=columns) if split else None
 
 
-def evenly_spaced(rows: Sequence[Row], most: int) -> list[Row]:
+def evenly_spaced[Row](rows: Sequence[Row], most: int) -> list[Row]:
     """A sample of at most `most` rows. They are evenly spaced, since a file may be sorted."""
     count = min(most, len(rows))
     return [rows[index * len(rows) // count] for index in range(count)]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from rlnlg.evaluation.scoring import statistics
 from rlnlg.metrics.metric import Array, Metric
 from rlnlg.rewards.judges.normalise import normalised
 from rlnlg.terminal import say
-
-Item = TypeVar("Item")
 
 EXTRACTS = ("copy", "lead-3", "oracle")
 LEAST_COPIES = 0.95
@@ -41,7 +38,7 @@ class Measurements:
     unchecked: str | None = None
     """Why meaning was not checked."""
 
-    def of_rows(self, rows: Sequence[int]) -> "Measurements":
+    def of_rows(self, rows: Sequence[int]) -> Measurements:
         """The same measurements, of only these rows."""
         examples = picked(self.examples, rows)
         counted = {metric.name: metric.signature(examples) for metric in self.metrics if isinstance(metric, Metric)}
@@ -107,11 +104,11 @@ def measure(
     return replace(measured, reference_tables=_judge_references(measured, workers))
 
 
-def picked(items: Sequence[Item], rows: Sequence[int]) -> list[Item]:
+def picked[Item](items: Sequence[Item], rows: Sequence[int]) -> list[Item]:
     return [items[row] for row in rows]
 
 
-def by_entry(by_run: Sequence[Item], entries: Sequence[Entry]) -> list[list[Item]]:
+def by_entry[Item](by_run: Sequence[Item], entries: Sequence[Entry]) -> list[list[Item]]:
     """Groups a flat list, with an item for each run, into a list for each entry."""
     items = iter(by_run)
     return [list(islice(items, len(entry.runs))) for entry in entries]

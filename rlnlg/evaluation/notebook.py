@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from rlnlg.errors import UserError
 from rlnlg.evaluation.headings import label
 from rlnlg.evaluation.tables import score_rows
-
-Result = TypeVar("Result")
 
 
 class Displayed(dict[str, Any]):
@@ -42,5 +40,5 @@ def _html(rows: Sequence[Sequence[str]], lines: Sequence[str]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore"><table><tr>{head}</tr>{body}</table><ul>{items}</ul></div>'
 
 
-def displayed(result: Result) -> Result:
+def displayed[Result](result: Result) -> Result:
     return cast(Result, Displayed(cast(Any, result)))

@@ -48,13 +48,13 @@ class Picker:
 
     def __call__(self, groups: Sequence[Sequence[Completion]], examples: Sequence[Example]) -> list[Completion]:
         if self.is_mbr:
-            values = list(map(self._agreement, groups, examples))
+            values = list(map(self._agreement, groups, examples, strict=True))
         else:
             owners = [example for example, group in zip(examples, groups, strict=True) for _ in group]
             values = list(
                 self.reward([text for group in groups for text in group], owners).total.reshape(len(groups), -1)
             )
-        return list(map(best_of, groups, values))
+        return list(map(best_of, groups, values, strict=True))
 
     def _agreement(self, group: Sequence[Completion], example: Example) -> Array:
         """Each sample's mean utility, with every sample in turn as the reference."""

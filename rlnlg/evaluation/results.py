@@ -41,7 +41,7 @@ class Evaluation(TypedDict):
     cut_sources: int
     lost_characters: int
     notes: list[str]
-    groups: NotRequired[dict[str, "Evaluation"]]
+    groups: NotRequired[dict[str, Evaluation]]
 
 
 class ComparedSystem(TypedDict):
@@ -79,9 +79,9 @@ class Comparison(TypedDict):
     verdicts: list[str]
     pairs: NotRequired[list[Pair]]
     """On request, the test between each two systems, corrected for the number of pairs."""
-    held_out: NotRequired["Comparison"]
+    held_out: NotRequired[Comparison]
     """The comparison on the rows that no system was trained on, where some were. It gives the verdicts and flags."""
-    groups: NotRequired[dict[str, "Comparison"]]
+    groups: NotRequired[dict[str, Comparison]]
 
 
 def evaluate_measured(measured: Measurements) -> Evaluation:

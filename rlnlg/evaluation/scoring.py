@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from rlnlg.evaluation.reward_metrics import MeanReward, Scorer
 from rlnlg.metrics.metric import Array, Metric
 from rlnlg.runtime.group import Group
 
-Result = TypeVar("Result")
 Outputs = Sequence[Sequence[str]]
 
 LEAST_CHARACTERS = 3_000_000
@@ -70,7 +68,7 @@ def _count(metrics: Sequence[Metric], outputs: Outputs, examples: Sequence[Examp
     return [np.concatenate(metric_chunks, axis=1) for metric_chunks in chunks]
 
 
-def in_parts(
+def in_parts[Result](
     measure: Callable[[Outputs, Sequence[Example]], Result], outputs: Outputs, examples: Sequence[Example]
 ) -> list[Result]:
     """Measures consecutive parts of the examples on every core, and gives each part's result in order.

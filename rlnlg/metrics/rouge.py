@@ -39,7 +39,7 @@ class Rouge(RatioMetric):
 class _TokenisedText:
     """A tokenised text. As a reference, it builds what each variant needs on first use."""
 
-    def __init__(self, sentences: list["_TokenisedSentence"]) -> None:
+    def __init__(self, sentences: list[_TokenisedSentence]) -> None:
         self.sentences = sentences
         self.words = list(chain.from_iterable([sentence.words for sentence in sentences]))
         self._covered: dict[_TokenisedSentence, int] = {}
@@ -60,7 +60,7 @@ class _TokenisedText:
     def sentence_matcher(self) -> SubsequenceMatcher:
         return SubsequenceMatcher(sentence.words for sentence in self.sentences)
 
-    def covered_by(self, other: "_TokenisedSentence") -> int:
+    def covered_by(self, other: _TokenisedSentence) -> int:
         """The bit set of this text's words in each sentence's longest common subsequence with `other`."""
         if (bits := self._covered.get(other)) is None:
             bits = self.sentence_matcher.positions(other.words)

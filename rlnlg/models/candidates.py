@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def sample_outputs(
-    policy: "Policy", examples: Sequence[Example], drawing: Drawing, settings: Generation
+    policy: Policy, examples: Sequence[Example], drawing: Drawing, settings: Generation
 ) -> list[list[Completion]]:
     """Each example's samples. They depend on the seed and on its source, and not on the other examples."""
     import torch

@@ -116,7 +116,7 @@ class GeneralEncoding(LogitScoring):
         memory = type(self.memory)(last_hidden_state=self.memory.last_hidden_state[row_sources])
         return self.run(lambda model: model(encoder_outputs=memory, attention_mask=self.mask[row_sources], **inputs))
 
-    def decoder(self, samples: int, positions: int) -> "GeneralDecoder":
+    def decoder(self, samples: int, positions: int) -> GeneralDecoder:
         return GeneralDecoder(self, self.row_sources(samples))
 
     def teacher_forced(self, ids: Tensor, states: bool) -> tuple[Tensor, Tensor | None]:

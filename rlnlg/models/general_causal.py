@@ -12,7 +12,7 @@ from rlnlg.models.general import GeneralNetwork, LogitScoring
 
 
 class GeneralCausalNetwork(GeneralNetwork):
-    def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> "GeneralPrompts":
+    def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> GeneralPrompts:
         return GeneralPrompts(self, sources, dropout)
 
 
@@ -28,7 +28,7 @@ class GeneralPrompts(LogitScoring):
         """Those of the inputs that the model has a parameter for."""
         return {name: value for name, value in inputs.items() if name in self.parameters}
 
-    def decoder(self, samples: int, positions: int) -> "GeneralCausalDecoder":
+    def decoder(self, samples: int, positions: int) -> GeneralCausalDecoder:
         return GeneralCausalDecoder(self, [prompt for prompt in self.prompts for _ in range(samples)])
 
     def teacher_forced(self, ids: Tensor, states: bool) -> tuple[Tensor, Tensor | None]:

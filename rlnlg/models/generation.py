@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from rlnlg.data.completion import Completion
 from rlnlg.data.example import Example
@@ -13,13 +13,12 @@ from rlnlg.terminal import progress
 if TYPE_CHECKING:
     from rlnlg.models.policy import Policy
 
-Result = TypeVar("Result")
 DECODING_TOKENS = 16384
 """Source and output tokens of one batch outside training. A GPU takes this many for each `GPU_BYTES` that are free."""
 GPU_BYTES = 10 * 2**30
 
 
-def decode(policy: "Policy", examples: Sequence[Example], quietly: bool = False) -> list[Completion]:
+def decode(policy: Policy, examples: Sequence[Example], quietly: bool = False) -> list[Completion]:
     """The policy's output for each example."""
     outputs = in_batches(policy.generate, examples, list(map(policy.generation_size, examples)), quietly)
     for example, output in zip(examples, outputs, strict=True):
@@ -27,7 +26,7 @@ def decode(policy: "Policy", examples: Sequence[Example], quietly: bool = False)
     return outputs
 
 
-def in_batches(
+def in_batches[Result](
     work: Callable[[Sequence[Example]], Sequence[Result]],
     examples: Sequence[Example],
     costs: Sequence[int],
@@ -63,7 +62,7 @@ def _decoding_tokens() -> int:
     return DECODING_TOKENS * max(free_gpu_bytes() // GPU_BYTES, 1)
 
 
-def note_unread(policy: "Policy", example: Example, outputs: Sequence[Completion]) -> None:
+def note_unread(policy: Policy, example: Example, outputs: Sequence[Completion]) -> None:
     """Records on an example's outputs how much of its source the policy could not read."""
     is_cut, lost = policy.is_cut(example), policy.lost_characters(example)
     for output in outputs:

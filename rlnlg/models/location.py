@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 from rlnlg.config import TASKS, Generation, Layer, parts
 from rlnlg.config.languages import language_name
@@ -26,7 +26,6 @@ LANGUAGES = ("language", "source_language")
 CHOOSING_DECODING = {"beams", "length_penalty", "overgenerate", "sentences", "words"}
 ADAPTER_CONFIG = "adapter_config.json"
 WIDTH_KEYS, USUAL_WIDTH = ("hidden_size", "n_embd", "n_embed", "d_model"), 4096
-Settings = TypeVar("Settings", bound=Generation)
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ class ModelLocation:
             )
         return {}
 
-    def with_default_prompt(self, settings: Settings) -> Settings:
+    def with_default_prompt[Settings: Generation](self, settings: Settings) -> Settings:
         """The settings, with the task's default prompt for this kind of model in place of that for the other kind."""
         if settings.task == "translate" and not settings.prompt and settings.task != self.remembered.get("task"):
             return settings.model_copy(update={"prompt": self._translation_prompt(settings)})

@@ -32,7 +32,7 @@ class Actions:
         positions = torch.arange(self.ids.shape[-1])
         return (positions >= self.forced[..., None]) & (positions < self.lengths[..., None])
 
-    def columns(self, samples: slice) -> "Actions":
+    def columns(self, samples: slice) -> Actions:
         """These samples of each source."""
         return Actions(**{name: values[:, samples] for name, values in vars(self).items() if values is not None})
 
@@ -129,7 +129,7 @@ class Policy(Protocol):
     def texts(self, examples: Sequence[Example], actions: Actions) -> list[Completion]:
         """Turns actions into output texts: all of the first source's samples, then the second's, and so on."""
 
-    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "Policy":
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> Policy:
         """A policy that updates leave alone: this one as it is before training, or with these `trainable` weights."""
 
     def save(self, folder: Path) -> None:

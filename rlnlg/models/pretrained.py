@@ -147,7 +147,7 @@ class PretrainedPolicy:
         return self.tokens.texts(actions)
 
     @torch.no_grad()
-    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "PretrainedPolicy":
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> PretrainedPolicy:
         """A reference policy that updates leave alone: a copy of the weights, or with LoRA the adapter off."""
         start: dict[Tensor, Tensor]
         if weights:

@@ -44,7 +44,7 @@ class NgramModel:
         config.arpa_complain = kenlm.ARPALoadComplain.NONE
         try:
             self.model = kenlm.Model(str(path), config)
-        except (OSError, UnicodeDecodeError):
+        except OSError, UnicodeDecodeError:
             raise UserError(f"lm: {path} is not an ARPA or KenLM binary model of order 2 to 6") from None
 
     def measure(self, texts: Sequence[str], charge_unknown: bool) -> Array:
@@ -84,9 +84,7 @@ def import_kenlm() -> Any:
     try:
         import kenlm
     except ImportError:
-        install = "run `pip install kenlm`"
-        if sys.version_info >= (3, 13):
-            install = f"its release does not compile on this Python, so {install} under Python 3.11 or 3.12"
+        install = f"run `scripts/install-kenlm {sys.executable}` in rlnlg's repository"
         raise UserError(f"n-gram fluency needs KenLM: {install}, or give a hub model as --lm") from None
     return kenlm
 

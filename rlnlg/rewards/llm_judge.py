@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from rlnlg.redaction import masked
 
@@ -16,7 +16,6 @@ INSTRUCTION = (
 LEAST_SCORE, MOST_SCORE = 1, 10
 RETRY_TEMPERATURE = 1.0
 """At 0, a reply that could not be read would only be given again."""
-Value = TypeVar("Value")
 
 
 class _Endpoint:
@@ -31,7 +30,7 @@ class _Endpoint:
         self.client = httpx2.AsyncClient(headers=headers, timeout=None)  # `reward_timeout` limits each call
         self.unreadable: set[str] = set()
 
-    async def ask(
+    async def ask[Value](
         self, what: str, answer: str, material: dict[str, Any], read: Callable[[Any], Value]
     ) -> tuple[Value, str]:
         """What `read` takes from the judge's JSON object, and the judge's reason."""
@@ -50,7 +49,7 @@ class _Endpoint:
         try:
             verdict = json.loads(reply[reply.index("{") : reply.rindex("}") + 1])
             return read(verdict), str(verdict.get("reason", ""))
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             self.unreadable.add(question)
             raise ValueError(f"the judge's reply is not the JSON that was asked for: {masked(reply):.200}") from None
 

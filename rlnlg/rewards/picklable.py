@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from rlnlg.rewards.reward import RewardError
 from rlnlg.rewards.source_files import is_secret, needed_files, source_of
@@ -19,9 +19,6 @@ class Fingerprinted(Protocol):
     def fingerprint(self) -> str: ...
 
 
-Built = TypeVar("Built", bound=Fingerprinted)
-
-
 @dataclass(frozen=True)
 class _PluginFiles:
     """A plug-in's files, for a machine that lacks them."""
@@ -31,7 +28,7 @@ class _PluginFiles:
     contents: dict[Path, bytes]
 
 
-class Picklable(Generic[Built]):
+class Picklable[Built: Fingerprinted]:
     """Stands for `build(target)`. It is pickled with the target's source files, and built again where it arrives."""
 
     def __init__(

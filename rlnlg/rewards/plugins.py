@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -61,7 +62,7 @@ class FunctionReward:
             built: Any = function(**options) if inspect.isclass(function) else function
             bound = {} if inspect.isclass(function) else options
             self.function: Any = partial(built, **bound)
-            signature = inspect.signature(built)
+            signature = inspect.signature(built, annotation_format=Format.STRING)  # they may name what is not imported
             signature.bind_partial(**bound)  # refuses an option that the function does not take
         self.bound = set(bound)
         parameters = [parameter for parameter in signature.parameters.values() if parameter.name not in bound]
@@ -224,5 +225,5 @@ def _with_reason(result: Any) -> tuple[Any, str | None]:
 def _is_finite(value: Any) -> bool:
     try:
         return math.isfinite(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return False

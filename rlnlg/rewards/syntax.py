@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Union
+from typing import TYPE_CHECKING, Any
 
 from rlnlg.errors import UserError, check_distinct
 from rlnlg.redaction import HIDDEN, VARIABLE, mask, mask_secrets_in, redact
@@ -16,7 +16,7 @@ from rlnlg.rewards.vector_env import is_vector_env
 if TYPE_CHECKING:
     from gymnasium.vector import VectorEnv
 
-Part = Union[str, Callable[..., Any], "VectorEnv[Any, Any, Any]"]
+type Part = str | Callable[..., Any] | VectorEnv[Any, Any, Any]
 RewardSpec = Part | Sequence[Part] | Mapping[Part, float]
 """Text, a callable, a vector environment, a list to add up, or a mapping to weights."""
 
@@ -52,7 +52,7 @@ class Term:
         """The term as it was written, without its secrets."""
         return redact(self.written)
 
-    def resolved(self) -> "Term":
+    def resolved(self) -> Term:
         """The term with its variables read from the environment."""
         return replace(self, options={key: self._value(key, value) for key, value in self.options.items()})
 
@@ -132,7 +132,7 @@ def _number(written: Any, part: Any) -> float:
     try:
         if math.isfinite(weight := float(written)):
             return weight
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise UserError(f"reward: the weight of {part} is {written!r}, not a finite number")
 
@@ -167,7 +167,7 @@ def read_options(text: str, target: str) -> Iterator[tuple[str, Any]]:
             raise UserError(f"reward: cannot read the options of {target}; write them as in (key=value, n=2)")
         try:
             value = ast.literal_eval({"true": "True", "false": "False"}.get(option[2], option[2]))
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             variable = VARIABLE.fullmatch(option[2])
             value = Variable(variable[1]) if variable else option[2]
         yield option[1], value

@@ -89,7 +89,7 @@ def _source_digest(function: Any) -> str:
             source = Path(file).read_bytes().replace(b"\r\n", b"\n")
         else:
             source = inspect.getsource(definition).encode()
-    except (OSError, TypeError):  # typed at a prompt
+    except OSError, TypeError:  # typed at a prompt
         code = getattr(definition, "__code__", None)
         source = code.co_code + repr([c for c in code.co_consts if not inspect.iscode(c)]).encode() if code else b""
     return hashlib.sha256(definition.__qualname__.encode() + source).hexdigest()

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from rlnlg.runtime.signals import stop_requests
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Group:
@@ -26,7 +23,7 @@ class Group:
     def is_leader(self) -> bool:
         return self.rank == 0
 
-    def gather(self, work: Callable[[], Result]) -> list[Result]:
+    def gather[Result](self, work: Callable[[], Result]) -> list[Result]:
         """Runs the work in every member, and returns all of their results.
 
         If the work raises in any member, it raises in all. It must not use the group.
@@ -54,15 +51,17 @@ class Group:
         with stop_requests() as received:
             yield lambda: next(iter(received), 0)
 
-    def lead(self, work: Callable[[], Result]) -> Result:
+    def lead[Result](self, work: Callable[[], Result]) -> Result:
         """Runs the work in the leader alone, and returns its result to every member."""
         return cast(Result, self.gather(lambda: work() if self.is_leader else None)[0])
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """This member's part of the items, which may be empty. Nothing is repeated to even the parts out."""
         return items[self.rank :: self.size]
 
-    def map(self, work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]
+    ) -> list[Result]:
         """Divides the items between the members, and returns to each a result for every item, in order."""
 
         def work_on_share() -> Sequence[Result]:

@@ -1,13 +1,11 @@
 """Choosing the device, and the precision and kernels that are fastest on it."""
 
 import copy
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 
 from rlnlg.runtime.devices import KEEPS_TO_CPU
-
-Network = TypeVar("Network", bound=torch.nn.Module)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp64": torch.float64}
 
@@ -32,7 +30,7 @@ def free_gpu_bytes() -> int:
     return min(free + torch.cuda.memory_reserved(), allowed) - torch.cuda.memory_allocated()
 
 
-def copy_network(network: Network, shared: dict[int, Any]) -> Network:
+def copy_network[Network: torch.nn.Module](network: Network, shared: dict[int, Any]) -> Network:
     """A deep copy whose recurrent weights lie in one block, as cuDNN needs. `shared` maps ids to what is not copied."""
     copied = copy.deepcopy(network, shared)
     for module in copied.modules():

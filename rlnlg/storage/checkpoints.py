@@ -238,7 +238,7 @@ def _read_manifest(store: Store) -> dict[str, Any] | None:
         if manifest["format"] > FORMAT:
             raise UserError(f"{store} is in format {manifest['format']}, from a later rlnlg; upgrade to read it")
         manifest["files"] = dict(manifest["files"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(f"{store / MANIFEST} is damaged") from None
     return {key: redact_all(value) if key in NAMING_REWARDS else value for key, value in manifest.items()}
 

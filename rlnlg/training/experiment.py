@@ -80,14 +80,14 @@ class Experiment:
         gain = scores[self.select] - others[self.select]
         return gain < 0 if self.lower_is_better(self.select) else gain > 0
 
-    def with_settings(self, **settings: Any) -> "Experiment":
+    def with_settings(self, **settings: Any) -> Experiment:
         return replace(self, config=self.config.model_copy(update=settings))
 
-    def starting_from(self, stage: Store) -> "Experiment":
+    def starting_from(self, stage: Store) -> Experiment:
         """The experiment, starting from an earlier stage's best checkpoint."""
         return replace(self.with_settings(model=str(stage)), model=ModelLocation.find(str(stage)))
 
-    def resuming(self, manifest: Layer) -> "Experiment":
+    def resuming(self, manifest: Layer) -> Experiment:
         """The experiment as it goes on from a checkpoint.
 
         `auto` precision and sizes are decided once, so that a run can go on elsewhere. A run that an earlier version

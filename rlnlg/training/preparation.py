@@ -90,7 +90,7 @@ def _prepare(
 
     required = {"validation"} if any(config.eval_every for config in configs) else set()
     required |= {"test"} if need_test else set()
-    need_references = any(map(_needs_references, configs, algorithms, rewards, metrics))
+    need_references = any(map(_needs_references, configs, algorithms, rewards, metrics, strict=True))
     need_references |= any(constraint.signal.needs_references for constraint in constraints)
     splits_key = (data_key, configs[0].task, need_references, frozenset(required))
     if splits_key not in shared.splits:

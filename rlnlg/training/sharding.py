@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -19,8 +19,6 @@ from rlnlg.models.shards import Shards, part_of
 from rlnlg.runtime.group import Group, in_buckets
 from rlnlg.storage.checkpoints import OPTIMISERS
 from rlnlg.training.optimiser import Optimiser
-
-Result = TypeVar("Result")
 
 FILE_BYTES = 2**28
 """How much of the optimiser's state the leader holds at a time, as it saves."""
@@ -40,7 +38,7 @@ class ShardedGroup(Group):
         self.rank, self.size = inner.rank, inner.size
         self.services: dict[str, Callable[..., Any]] = {"backward": lambda: shards.backward(None)}
 
-    def gather(self, work: Callable[[], Result]) -> list[Result]:
+    def gather[Result](self, work: Callable[[], Result]) -> list[Result]:
         def work_and_serve() -> Result:
             try:
                 result = work()
@@ -107,7 +105,7 @@ def _joined(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
-def divided(policy: Policy, group: Group) -> "ShardedPolicy":
+def divided(policy: Policy, group: Group) -> ShardedPolicy:
     """The policy with its trained weights divided. It sends nothing, and has no weights until they are gathered."""
     pretrained = unwrapped(policy)
     assert isinstance(pretrained, PretrainedPolicy)
@@ -130,7 +128,7 @@ class ShardedPolicy(PolicyWrapper):
     def trainable(self) -> dict[str, nn.Parameter]:
         return self.shards.parts
 
-    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "ShardedPolicy":
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> ShardedPolicy:
         """The policy as it is now. It can run only inside the group's `using`."""
         assert weights is None
         return ShardedPolicy(self.inner, Shards(self.shards.weights), self.group)

@@ -50,7 +50,7 @@ class Validation:
         """The scores to log. `repeated` only ranks degenerate checkpoints, and `repetition` already shows it."""
         return {name: value for name, value in self.scores.items() if name != "repeated"}
 
-    def held_to(self, constraints: Sequence[Constraint], start: dict[str, float]) -> "Validation":
+    def held_to(self, constraints: Sequence[Constraint], start: dict[str, float]) -> Validation:
         """The result with a flag for each constraint that it breaks. `start` has the starting model's scores."""
         flags = list(self.flags)
         for constraint in constraints:

@@ -83,5 +83,5 @@ def test_decoding_is_in_bf16_only_where_it_is_asked_for_and_fast(native, dtype, 
     assert set(dtypes) == {torch.float32}
     quick = rlnlg.generate(model_folder, rows, precision="bf16")
     assert dtypes[-1] == dtype
-    assert sum(map(str.__eq__, exact, quick)) >= 0.8 * len(rows)
+    assert sum(map(str.__eq__, exact, quick, strict=True)) >= 0.8 * len(rows)
     assert ("no fast bf16" in capsys.readouterr().err) == (native == "fp32")

@@ -1,6 +1,5 @@
 import math
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -83,15 +82,8 @@ def test_the_command_estimates_from_text_or_from_references(tmp_path, options):
 def test_without_kenlm_only_asking_for_it_fails_and_before_training(options, monkeypatch, no_model_loads):
     monkeypatch.setitem(sys.modules, "kenlm", None)
     assert rlnlg.evaluate("copy", options["data"])["n"] == 8
-    with pytest.raises(rlnlg.UserError, match="pip install kenlm"):
+    with pytest.raises(rlnlg.UserError, match="scripts/install-kenlm"):
         rlnlg.train(**options, reward="dress_bleu")
-
-
-def test_where_kenlm_does_not_compile_the_message_names_what_works(arpa, monkeypatch):
-    monkeypatch.setitem(sys.modules, "kenlm", None)
-    monkeypatch.setattr("rlnlg.rewards.fluency.sys", SimpleNamespace(version_info=(3, 13)), raising=False)
-    with pytest.raises(rlnlg.UserError, match=r"under Python 3\.11 or 3\.12, or give a hub model as --lm"):
-        paid(["the cat"], arpa)
 
 
 def test_a_missing_or_unreadable_model_is_named(tmp_path):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import cloudpickle
 import pytest
 
 import rlnlg
@@ -169,3 +170,11 @@ def test_the_columns_of_the_source_and_references_keep_their_own_names(reward, t
 def test_the_references_column_does_not_replace_a_setting_of_the_same_name():
     [(_, function)] = load_reward(lambda outputs, target=20: [target - len(output) for output in outputs]).terms
     assert function(["abc"], read_examples([{"source": "a", "target": "b"}])).tolist() == [17]
+
+
+def test_a_reward_may_be_annotated_with_what_is_imported_only_for_type_checking():
+    def length(outputs: Unimported) -> Unimported:  # noqa: F821
+        return [len(output) for output in outputs]
+
+    sent = cloudpickle.loads(cloudpickle.dumps(load_reward(length, Generation())))
+    assert sent(OUTPUTS, EXAMPLES).total.tolist() == list(map(len, OUTPUTS))

@@ -64,7 +64,7 @@ def test_a_save_cut_short_at_any_request_leaves_one_whole_checkpoint(store):
         try:
             save(run, 2)
             break
-        except (SystemExit, Exception):
+        except SystemExit, Exception:
             found = open_checkpoint(run, "last")
         finally:
             events.unregister("before-send.s3", mortal)

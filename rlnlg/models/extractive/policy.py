@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from rlnlg.models.extractive.encoders import PretrainedEncoder
 from rlnlg.models.extractive.ranker import Ranker, SentenceVectors
 from rlnlg.models.policy import Actions, Sampling, Scores
 from rlnlg.runtime.hardware import copy_network
-
-ActionsType = TypeVar("ActionsType", bound=Actions)
 
 STOP = -1
 """The action that ends an extract. It is the last column of a distribution over actions."""
@@ -143,7 +141,7 @@ class ExtractivePolicy:
         documents = [self.document(example) for example in examples]
         encoding = RankerEncoding(documents, self.ranker, self.ranker.read(documents, torch.float32, dropout=False))
         chosen = _chosen(self.sample(encoding, -torch.ones(len(documents), 1, self.max_actions), Sampling()))
-        return list(map(_ranked_extract, documents, encoding.extracted[0].cpu(), chosen))
+        return list(map(_ranked_extract, documents, encoding.extracted[0].cpu(), chosen, strict=True))
 
     def score(
         self,
@@ -194,7 +192,7 @@ class ExtractivePolicy:
         documents = [self.document(example) for example in examples for _ in range(actions.ids.shape[1])]
         return [Completion(document.text(row), row) for document, row in zip(documents, _chosen(actions), strict=True)]
 
-    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "ExtractivePolicy":
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> ExtractivePolicy:
         encoder = self.ranker.encoder
         shared = {id(encoder): encoder} if isinstance(encoder, PretrainedEncoder) and not encoder.tuned else {}
         ranker = copy_network(self.ranker, shared)
@@ -248,7 +246,9 @@ def _chosen(actions: Actions) -> list[list[int]]:
     return [[index for index in row[:length] if index != STOP] for row, length in pairs]
 
 
-def _actions(kind: type[ActionsType], rows: Sequence[list[int]], sources: int, forced: Tensor) -> ActionsType:
+def _actions[ActionsType: Actions](
+    kind: type[ActionsType], rows: Sequence[list[int]], sources: int, forced: Tensor
+) -> ActionsType:
     """Pads rows of ids, which are in equal groups for each source, into actions of this class."""
     width = max(map(len, rows))
     lengths = torch.tensor([len(row) for row in rows]).view(sources, -1)

@@ -54,7 +54,7 @@ class CausalNetwork:
         self.model, self.overrides, self.output_format, self.dtype = model, overrides, output_format, dtype
         self.frozen_weights = WeightReader(overrides(), dtype) if frozen else None
 
-    def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> "CausalEncoding":
+    def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> CausalEncoding:
         weights = self.frozen_weights or WeightReader(self.overrides(), self.dtype)
         return CausalEncoding(self, weights, sources, dropout)
 

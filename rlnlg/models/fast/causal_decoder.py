@@ -24,7 +24,7 @@ class KvCache:
     positions: Tensor  # (rows, length)
     layers: list[Tensor] = field(default_factory=list)  # each (2, rows, key heads, length, head width)
 
-    def select(self, rows: Tensor) -> "KvCache":
+    def select(self, rows: Tensor) -> KvCache:
         return KvCache(self.positions[rows], [layer.index_select(1, rows) for layer in self.layers])
 
 

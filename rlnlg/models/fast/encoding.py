@@ -52,7 +52,7 @@ class FastNetwork:
         build = FAMILIES[self.model.config.model_type]
         return build(self.model, WeightReader(self.overrides(), self.dtype))
 
-    def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> "FastEncoding":
+    def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> FastEncoding:
         transformer = self.frozen_transformer or self._read_weights()
         return FastEncoding(self, transformer, sources, transformer.dropout if dropout else Dropout())
 

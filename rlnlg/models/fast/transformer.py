@@ -57,7 +57,7 @@ class Linear:
     def _product(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight, self.bias)
 
-    def prepacked(self, layout: Prepacking) -> "Linear":
+    def prepacked(self, layout: Prepacking) -> Linear:
         """The same layer, laid out for repeated products, and without gradients."""
         least_rows = least_matmul_rows(self.weight.dtype)
         padded = self.weight.new_zeros(least_rows, self.weight.shape[1])
@@ -87,7 +87,7 @@ class Block:
     up: Linear
     down: Linear
 
-    def prepacked(self, layout: Prepacking) -> "Block":
+    def prepacked(self, layout: Prepacking) -> Block:
         return Block(self.norm, self.up.prepacked(layout), self.down.prepacked(layout))
 
 
@@ -100,7 +100,7 @@ class Layer:
     cross_attention: Block | None = None  # up gives queries
     source_kv: Linear | None = None  # gives the source's keys and values
 
-    def prepacked(self, layout: Prepacking) -> "Layer":
+    def prepacked(self, layout: Prepacking) -> Layer:
         cross_attention = self.cross_attention and self.cross_attention.prepacked(layout)
         return Layer(self.attention.prepacked(layout), self.feed_forward.prepacked(layout), cross_attention)
 
@@ -193,7 +193,7 @@ class Transformer:
         """Runs the decoder and the head, without dropout."""
         return self.head(self.decoder(tokens, positions, attend, cross_attend, Dropout()) * self.head_scale)
 
-    def for_decoding(self, layout: Prepacking) -> "Transformer":
+    def for_decoding(self, layout: Prepacking) -> Transformer:
         """The same model, laid out for many products with few rows, and without gradients."""
         if not can_prepack(self.head.weight):
             return self

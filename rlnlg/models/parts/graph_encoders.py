@@ -19,7 +19,7 @@ class Edges(NamedTuple):
     tails: Tensor
     labels: Tensor  # (edges, embedding size)
 
-    def reversed(self) -> "Edges":
+    def reversed(self) -> Edges:
         return Edges(self.tails, self.heads, self.labels)
 
     def sum_incoming(self, messages: Tensor, nodes: int) -> Tensor:

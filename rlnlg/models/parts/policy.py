@@ -145,7 +145,7 @@ class PartsPolicy:
         outputs = zip(self.output_format.bodies(actions), sources, actions.cut_off.flatten().tolist(), strict=True)
         return [Completion(self.vocabulary.decode(ids, source.oov_words), ids, cut) for ids, source, cut in outputs]
 
-    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> "PartsPolicy":
+    def frozen(self, weights: Mapping[str, Tensor] | None = None) -> PartsPolicy:
         reference = copy.copy(self)
         reference.model = copy_network(self.model, {id(self.vocabulary): self.vocabulary}).requires_grad_(False)
         reference.model.load_state_dict(weights or {}, strict=False)

@@ -46,7 +46,7 @@ class Reused:
         self.pending = PendingGradient(matrices.shape)
         self.link = _Collect.apply(matrices, self.pending)  # each use takes it, so that it waits for them all
 
-    def __getitem__(self, rows: slice) -> "Reused":
+    def __getitem__(self, rows: slice) -> Reused:
         fewer = copy.copy(self)
         fewer.values = self.values[rows]
         return fewer

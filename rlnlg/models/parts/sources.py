@@ -44,7 +44,7 @@ class Source:
     hidden: dict[int, int] = field(default_factory=dict)
     """For each known word that is treated as unknown, the id that it has in its place."""
 
-    def hiding(self, words: Sequence[int], vocabulary: Vocabulary) -> "Source":
+    def hiding(self, words: Sequence[int], vocabulary: Vocabulary) -> Source:
         """The source as it would be if the vocabulary lacked these words of it."""
         hidden = {word: index for index, word in enumerate(words, len(vocabulary) + len(self.oov_words))}
 

@@ -76,7 +76,7 @@ class PartsEncoding:
         self.lexical_weight = lexical_weight if model.lexical else 0.0
         self.replaces_unknown = False
 
-    def decoder(self, samples: int, positions: int) -> "PartsDecoder":
+    def decoder(self, samples: int, positions: int) -> PartsDecoder:
         """A decoder that is ready to write so many outputs for each source."""
         owners = torch.arange(self.sources, device=self.memory.ids.device).repeat_interleave(samples)
         return PartsDecoder(self, owners)
@@ -131,7 +131,7 @@ class PartsEncoding:
             losses["lexical"] = F.cross_entropy(logits, model.in_vocabulary(forced.targets), reduction="sum")
         return losses
 
-    def right_to_left(self) -> "PartsEncoding":
+    def right_to_left(self) -> PartsEncoding:
         """The same sources, encoded by the model that writes backwards."""
         assert self.model.right_to_left
         return PartsEncoding(self.model.right_to_left, self.batch, self.dropout)

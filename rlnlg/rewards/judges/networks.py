@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 from rlnlg.storage.cache import digest_files
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from rlnlg.rewards.learned.matching import TokenMatcher
     from rlnlg.rewards.learned.surprisal import SurprisalModel
 
-Model = TypeVar("Model")
 Strength = Literal["training", "verdict"]
 
 
@@ -67,13 +66,13 @@ def precision() -> str:
     return fastest_precision()
 
 
-def _dtype() -> "torch.dtype":
+def _dtype() -> torch.dtype:
     from rlnlg.runtime.hardware import DTYPES
 
     return DTYPES[precision()]
 
 
-def _held(most: int) -> Callable[[Callable[..., Model]], Callable[..., Model]]:
+def _held[Model](most: int) -> Callable[[Callable[..., Model]], Callable[..., Model]]:
     """Keeps the latest models that a function has loaded. One that was kept to the CPU is not reused for a GPU."""
 
     def decorate(load: Callable[..., Model]) -> Callable[..., Model]:
@@ -83,35 +82,35 @@ def _held(most: int) -> Callable[[Callable[..., Model]], Callable[..., Model]]:
     return decorate
 
 
-def _device() -> "torch.device":
+def _device() -> torch.device:
     from rlnlg.runtime.hardware import default_device
 
     return default_device()
 
 
 @_held(3)
-def inference_model(name: str) -> "InferenceModel":
+def inference_model(name: str) -> InferenceModel:
     from rlnlg.rewards.learned.inference import InferenceModel
 
     return InferenceModel(name, _dtype())
 
 
 @_held(2)
-def token_matcher(name: str, layer: int) -> "TokenMatcher":
+def token_matcher(name: str, layer: int) -> TokenMatcher:
     from rlnlg.rewards.learned.matching import TokenMatcher
 
     return TokenMatcher(name, layer, _dtype())
 
 
 @_held(2)
-def cloze_model(name: str) -> "ClozeModel":
+def cloze_model(name: str) -> ClozeModel:
     from rlnlg.rewards.learned.cloze import ClozeModel
 
     return ClozeModel(name, _dtype())
 
 
 @_held(1)
-def surprisal_model(name: str) -> "SurprisalModel":
+def surprisal_model(name: str) -> SurprisalModel:
     from rlnlg.rewards.learned.surprisal import SurprisalModel
 
     return SurprisalModel(name, _dtype())

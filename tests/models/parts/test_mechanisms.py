@@ -113,6 +113,6 @@ def test_rl_on_aligned_words_drops_what_the_record_lacks_and_rl_on_overlap_does_
     def share_of_sound(reward):
         out = tmp_path / reward
         rlnlg.train(model=tmp_path / "mle", reward=reward, keep="none", **common, steps=20, lr=3e-3, out=out)
-        return sum(map(str.__eq__, rlnlg.load(out)(sources[:TESTED]), sound)) / TESTED
+        return sum(map(str.__eq__, rlnlg.load(out)(sources[:TESTED]), sound[:TESTED], strict=True)) / TESTED
 
     assert share_of_sound("rouge1") < UNSOLVED < SOLVED < share_of_sound("aligned_precision")
