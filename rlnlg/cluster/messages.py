@@ -66,7 +66,7 @@ class Payload:
     def of(cls, task: Callable[..., Any], is_terminal: bool, columns: int) -> Self:
         try:
             pickled = cloudpickle.dumps(task)
-        except (TypeError, pickle.PicklingError) as error:
+        except (TypeError, NameError, pickle.PicklingError) as error:
             advice = "give a reward as a class or as FILE.py:NAME, which each worker builds"
             raise UserError(f"workers: a reward or a column cannot be sent to them ({error}); {advice}") from error
         return cls(pickled, str(Path.cwd()), sys.path, is_terminal, columns)

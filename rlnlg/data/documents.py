@@ -68,7 +68,7 @@ class Document:
             fits &= self.lengths <= self.rules.words - self.lengths[list(chosen)].sum()
         if len(chosen) or fits.any():
             return free & fits
-        return self.lengths >= min(self.lengths.max(), 1)  # nothing fits the budget, so `text` will cut the sentence
+        return self.lengths >= self.lengths.max().clip(max=1)  # nothing fits, so `text` will cut the sentence
 
     def fill(self, preferred: Sequence[int]) -> list[int]:
         """The extract made by taking each of these sentences in turn, if it is allowed."""

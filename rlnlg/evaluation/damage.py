@@ -85,7 +85,7 @@ def _below_references(measured: Measurements, entry: int, judge: JudgeMetric, ma
     sources = source_numbers(picked(measured.examples, rows))
     tables = [table[rows] for table in measured.tables[judge.name][entry]]
     system, references = estimates([(judge.score, tables), (judge.score, [reference_table[rows]])], sources)
-    change = difference(system, references, sources.max() + 1)
+    change = difference(system, references, int(sources.max()) + 1)
     if change["p"] >= SIGNIFICANCE or -gain(change["delta"], judge) <= margin:
         return None
     return (

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlnlg.metrics.metric import Array, Metric
 
@@ -24,7 +25,7 @@ def overlap(items: Iterable[Any], counts: Mapping[Any, int]) -> int:
     return matched
 
 
-def ratio(numerator: Array, denominator: Array) -> Array:
+def ratio(numerator: Array, denominator: NDArray[np.number]) -> Array:
     """The quotient, or 0 where there is nothing to divide by."""
     return np.divide(numerator, denominator, out=np.zeros(np.shape(numerator)), where=denominator != 0)
 

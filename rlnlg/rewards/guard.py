@@ -116,4 +116,4 @@ def _repeated_ngrams(text: str, source: str) -> float:
 
 def _repetition(texts: Iterable[str]) -> float:
     repeats, trigrams = np.sum([repeated_trigrams(words(text)) for text in texts], axis=0)
-    return float(repeats / max(trigrams, 1))
+    return int(repeats) / max(int(trigrams), 1)

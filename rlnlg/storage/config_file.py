@@ -44,7 +44,8 @@ def _with_secrets_of(old: Any, new: Any) -> Any:
 def _comments(text: str) -> dict[KeyPath, list[str]]:
     """The comments of each key: those on its line, and those between it and the key before."""
     scalars = [token for token in yaml.scan(text) if isinstance(token, yaml.ScalarToken)]
-    quoted = {index for token in scalars for index in range(token.start_mark.index, token.end_mark.index)}
+    spans = [(token.start_mark, token.end_mark) for token in scalars]
+    quoted = {index for start, end in spans if start and end for index in range(start.index, end.index)}
     blanked = "".join(
         " " if index in quoted and character == "#" else character for index, character in enumerate(text)
     )

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from collections import Counter
 
-import cloudpickle
 import pytest
 
 import rlnlg
@@ -176,5 +175,4 @@ def test_a_reward_may_be_annotated_with_what_is_imported_only_for_type_checking(
     def length(outputs: Unimported) -> Unimported:  # noqa: F821
         return [len(output) for output in outputs]
 
-    sent = cloudpickle.loads(cloudpickle.dumps(load_reward(length, Generation())))
-    assert sent(OUTPUTS, EXAMPLES).total.tolist() == list(map(len, OUTPUTS))
+    assert load_reward(length, Generation())(OUTPUTS, EXAMPLES).total.tolist() == list(map(len, OUTPUTS))

@@ -52,7 +52,7 @@ class Judge:
         self.networks = NETWORKS[self.strength]
         if "model" in options:
             model = str(options["model"])
-            models = {"selective_inference": model, "inference": model, "grammar": model}
+            models: dict[str, Any] = dict.fromkeys(("selective_inference", "inference", "grammar"), model)
             self.networks = replace(self.networks, **models, is_masked=True)
         self.needs_english = "model" not in options or kind == "grammar" or self.is_whole
         if self.needs_english and not is_english(settings.language):
@@ -127,7 +127,7 @@ class Judge:
             for row, signals in self.record_signals(outputs, examples, readings).items():
                 whole[row] = records.record_meaning(signals)
         parts = {"meaning": whole, "faithfulness": supported, "unsupported": 1 - supported, "omitted": 1 - complete}
-        return parts[self.kind], np.array([meaning.unsupported_sentence(reading) for reading in readings])
+        return parts[self.kind], np.array(list(map(meaning.unsupported_sentence, readings)), dtype=float)
 
     def record_signals(
         self, outputs: Sequence[str], examples: Sequence[Example], readings: Sequence[meaning.MeaningReading]
