@@ -56,7 +56,7 @@ def test_outputs_begin_with_the_reference_and_the_baselines_loss_leaves_the_gene
     assert torch.equal(found[0][0], found[1][0])
     assert found[0][1] == 0 < found[1][1]
     openings = [" ".join(row.references[0].split()[:2]).rstrip(".") for row in rows for _ in range(2)]
-    assert list(map(str.startswith, paid, openings, strict=True)) == [True] * 8
+    assert list(map(str.startswith, paid, openings * 2, strict=True)) == [True] * 16
 
 
 def test_equal_rewards_give_the_self_critical_agent_no_gradient():
