@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -63,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     hide_values()
     if arguments is None:  # the process is ours. Importing torch makes a million objects, and none is garbage.
         gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        atexit.register(_leave_uncollected)
     try:
         with explaining_exhaustion("use fewer rows, or lower --beams or --max-source-tokens"):
             return _execute(sys.argv[1:] if arguments is None else arguments)
@@ -75,6 +76,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interruption:
         _say(f"interrupted: {interruption}".removesuffix(": "))
         return 128 + (interruption.signal if isinstance(interruption, Interrupted) else 2)
+
+
+def _leave_uncollected() -> None:
+    """Saves the second that collecting takes at exit. It silences stderr, where Triton would report leaks."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def _say(message: str) -> None:

@@ -126,6 +126,7 @@ def fake_gpu():
         patch.setattr("rlnlg.models.fast.cuda_graph.Graph.run", lambda _, function: gpu.capture(function))
         patch.setattr("rlnlg.training.memory.free_gpu_bytes", lambda: 2**26)
         patch.setattr(torch.cuda, "get_device_name", lambda _: "a fake GPU")
+        patch.setattr(torch.backends.cudnn, "is_acceptable", lambda _: False)  # its kernels take real GPU tensors only
         patch.setattr(torch.random, "fork_rng", lambda **_: fork(devices=[]))
         patch.setattr(torch, "autocast", partial(_cpu_autocast, torch.autocast))
         yield gpu

@@ -128,3 +128,13 @@ def test_help_opens_with_ten_options_and_keeps_the_architectures_for_help_all(ca
     assert "(default: 1; summarize: 0.7; extract: 0.4)" in usual
     assert "--kernel-width" not in usual
     assert all(f"  --{key.replace('_', '-')} " in everything for key in Config.model_fields)
+
+
+def test_a_command_that_has_loaded_triton_ends_with_no_report_of_leaks(tmp_path):
+    pytest.importorskip("triton")
+    (tmp_path / "a.txt").write_text("A cat sat.\n")
+    script = "import sys, triton, rlnlg.cli; sys.exit(rlnlg.cli.main())"
+    command = [sys.executable, "-c", script, "generate", "copy", "--data", tmp_path / "a.txt"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == "A cat sat.\n"
+    assert "leak" not in done.stderr

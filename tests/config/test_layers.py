@@ -15,7 +15,7 @@ def load(tmp_path, *texts, stage="rl", remembered=None, **options):
 
 def test_files_merge_left_to_right_over_the_task_and_under_the_flags(tmp_path):
     config = load(tmp_path, "task: simplify\nlr: 1\nkl: 1\nseed: 1", "kl: 2\nseed: 2", seed="3")
-    assert (config.reward, config.lr, config.kl, config.seed) == ("sari", 1, 2, 3)
+    assert (config.reward, config.lr, config.kl, config.seed) == ("0.8*sari + 0.2*bleu", 1, 2, 3)
 
 
 def test_a_section_sets_one_stage_and_a_later_flag_sets_both(tmp_path):
@@ -35,7 +35,7 @@ def test_yaml_values_mean_what_they_look_like(tmp_path):
 def test_a_checkpoints_settings_hold_unless_another_task_is_named(tmp_path):
     remembered = {"task": "simplify", "prompt": "Own: ", "beams": 3}
     assert load(tmp_path, remembered=remembered, beams=2).model_dump(include={"reward", "prompt", "beams"}) == {
-        "reward": "sari",
+        "reward": "0.8*sari + 0.2*bleu",
         "prompt": "Own: ",
         "beams": 2,
     }
