@@ -52,8 +52,9 @@ class Judge:
         self.networks = NETWORKS[self.strength]
         if "model" in options:
             model = str(options["model"])
-            models: dict[str, Any] = dict.fromkeys(("selective_inference", "inference", "grammar"), model)
-            self.networks = replace(self.networks, **models, is_masked=True)
+            self.networks = replace(
+                self.networks, selective_inference=model, inference=model, grammar=model, is_masked=True
+            )
         self.needs_english = "model" not in options or kind == "grammar" or self.is_whole
         if self.needs_english and not is_english(settings.language):
             raise UserError(f"{kind} is English-only, and the language is {settings.language}")
