@@ -80,7 +80,10 @@ class Session:
             from rlnlg.cluster.train import keep_workers
 
             self.is_training = True
-            keep_workers(self.mailbox, self.placement, self.resources, self.folder, self.is_private)
+            try:
+                keep_workers(self.mailbox, self.placement, self.resources, self.folder, self.is_private)
+            finally:
+                self.is_training = False  # the restarts ran out, so a later call needs new workers
 
     def each(self, payload: Payload, count: int) -> None:
         """Runs `count` independent tasks as trials of Ray Tune."""

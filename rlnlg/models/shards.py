@@ -116,7 +116,8 @@ class Shards:
         try:
             for name, whole in zip(names, unit.weights, strict=True):
                 weight = self.weights[name]
-                whole.grad = torch.zeros_like(whole) if weight.grad is None else weight.grad
+                gradient = torch.zeros_like(whole) if weight.grad is None else weight.grad
+                whole.grad = gradient.to(whole.grad_dtype)
                 weight.grad = None
             unit(torch.zeros((), device=self.device, requires_grad=True)).backward()
         except RuntimeError as error:  # the others would take the next unit for this one

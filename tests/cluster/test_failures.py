@@ -124,6 +124,13 @@ def test_a_killed_command_and_ctrl_c_leave_no_cluster_and_lose_nothing(options, 
     assert_undisturbed(options, trouble)
 
 
+def test_restarts_that_run_out_are_named_and_the_next_call_gets_new_workers():
+    with Workers(Placement(workers=2, restarts=0)) as workers:
+        with pytest.raises(rlnlg.UserError, match=r"more often than restarts \(0\) allows"):
+            workers.call(lambda _: os._exit(1))
+        assert workers.call(lambda group: group.gather(lambda: group.rank)) == [0, 1]
+
+
 def test_more_workers_than_there_is_room_for_are_refused():
     with (
         pytest.raises(rlnlg.UserError, match=r"room for \d+, not 9999 workers"),
