@@ -55,6 +55,18 @@ def name_the_marked(draw, is_test):
     return " ".join([*before, f"[[{marked}]]", *after]), marked
 
 
+def keep_the_place(draw, is_test):
+    """Words recur, so the last one written does not tell the place. A tiny decoder cannot count them."""
+    text = " ".join(draw.choices(WORDS[:4], k=10))
+    return text, text
+
+
+def look_up_the_last(draw, is_test):
+    """The last word says which earlier one matters. A tiny decoder cannot carry that to its attention."""
+    values, key = draw.choices(range(6), k=8), draw.randrange(8)
+    return " ".join([*(f"k{place}v{value}" for place, value in enumerate(values)), f"key{key}"]), WORDS[values[key]]
+
+
 def accuracy(task, steps, **settings):
     draw = random.Random(0)
 
@@ -62,7 +74,7 @@ def accuracy(task, steps, **settings):
         made = (task(draw, is_test) for _ in range(count))
         return [Example(str(row), source, (text,), *columns) for row, (source, text, *columns) in enumerate(made)]
 
-    config = config_of(embedding_size=32, hidden_size=32, max_output_tokens=10, dropout_rate=0, **settings)
+    config = config_of(embedding_size=32, hidden_size=32, max_output_tokens=12, dropout_rate=0, **settings)
     train, test = rows(steps * BATCH, False), rows(TESTED, True)
     policy = create_policy(config, ModelLocation.find(config.model), Splits(train[:1000], [], [], ()), None).policy
     optimiser = torch.optim.Adam(policy.trainable().values(), 1e-2, fused=True)
@@ -85,8 +97,15 @@ def accuracy(task, steps, **settings):
         (say_the_fact, 40, {"model": "ftsum"}, {"facts": "none"}),
         (answer_across_chunks, 80, {"model": "dca", "encoder_agents": 2, "layers": 2}, {"messages": False}),
         (name_the_marked, 24, {"model": "neuralreg"}, {"mention": False, "facts": "none"}),
+        (keep_the_place, 180, {"model": "pointer-generator", "decoder_size": 4}, {"coverage": False}),
+        (
+            look_up_the_last,
+            240,
+            {"model": "selective", "bidirectional": False, "decoder_size": 1},
+            {"selective_gate": False},
+        ),
     ],
-    ids=["attention", "copying", "facts", "messages", "mention"],
+    ids=["attention", "copying", "facts", "messages", "mention", "coverage", "gate"],
 )
 def test_a_system_solves_its_task_and_its_ablation_does_not(task, steps, system, ablation):
     assert accuracy(task, steps, **system | ablation) < UNSOLVED < SOLVED < accuracy(task, steps, **system)
