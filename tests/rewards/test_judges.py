@@ -10,6 +10,7 @@ import rlnlg
 from rlnlg.config import Generation
 from rlnlg.data.example import Example
 from rlnlg.data.records import read_record
+from rlnlg.data.splits import read_split
 from rlnlg.rewards import load_reward
 from rlnlg.rewards.judges import grammar, meaning
 from rlnlg.rewards.judges.english import may_be_english
@@ -132,7 +133,7 @@ def test_a_verdicts_readings_are_cached_for_every_part_of_meaning(monkeypatch):
 
 @pytest.mark.parametrize("reward", ["meaning", "grammar"])
 def test_the_training_judges_pass_the_check_of_rewards(reward):
-    found = rlnlg.check_reward(reward, task="simplify")
+    found = rlnlg.check_reward(reward, read_split(rlnlg.__path__[0] + "/data/demo", "train")[:12], task="simplify")
     assert found["errors"] == []
     assert found["probes"]["reference"]["mean"] > found["probes"]["shuffled"]["mean"] + 0.15
 
