@@ -6,7 +6,7 @@ from itertools import combinations
 
 from rlnlg.config import TASKS
 from rlnlg.evaluation.baselines import baselines_for
-from rlnlg.evaluation.damage import gain, judge_flags, metric_drops
+from rlnlg.evaluation.damage import gain, judge_flags, metric_drops, possible_damage
 from rlnlg.evaluation.degeneracy import Diagnostics, diagnose, faults
 from rlnlg.evaluation.entries import Entry, budget, seen_in_training, unseen_rows, was_rewarded_with
 from rlnlg.evaluation.habits import pattern_flags, style_flags
@@ -101,7 +101,7 @@ class _Comparer:
         for index in range(len(self.entries)):
             scores = {name: by_metric[name][index] for name in by_metric}
             systems.append(self._system(index, scores))
-        verdict_lines, notes = conclusions(systems, self.primary, self.measured.unchecked)
+        verdict_lines, notes = conclusions(systems, self.primary, self._caveat)
         reward_lines = reward_findings(systems, self.measured.metrics, rewards)
         return Comparison(
             n=len(self.measured.examples),
@@ -172,6 +172,13 @@ class _Comparer:
             rewarded_with_primary=was_rewarded_with(entry, self.primary.name),
             **unread(entry),
         )
+
+    def _caveat(self, system: ComparedSystem) -> str:
+        """What the judges leave open about a system's verdict."""
+        if self.measured.unchecked:
+            return f"; meaning was not checked ({self.measured.unchecked})"
+        damage = " or ".join(possible_damage(self.measured, system["metrics"])) if system["verdict"] == "better" else ""
+        return damage and f"; these rows cannot rule out that, against {self.first.name}, {damage}"
 
     def _opponent(self, index: int) -> int:
         """The entry that one must beat: the strongest of the first, the control and the start, or else the first."""

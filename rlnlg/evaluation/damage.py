@@ -52,22 +52,38 @@ def metric_drops(measured: Measurements, scores: Mapping[str, Score]) -> Iterato
 
 def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score]) -> Iterator[Flag]:
     """Flags each judge that finds an entry significantly worse than the first, by more than the task's margin."""
+    for kind, judge, margin in _margins(measured, scores):
+        if measured.reference_tables:
+            message = _below_references(measured, entry, judge, margin)
+        else:
+            score = scores[judge.name]
+            is_worse = score["p"] < SIGNIFICANCE and -gain(score["delta"], judge) > margin
+            message = movement(judge.name, score) if is_worse else None
+        if message:
+            yield Flag(kind=FLAG_KINDS[kind], message=message)
+
+
+def possible_damage(measured: Measurements, scores: Mapping[str, Score]) -> Iterator[str]:
+    """Each judge's worst change within its interval, where that is past the margin.
+
+    A flag needs evidence of damage, so on few rows the lack of one is no evidence of safety.
+    """
+    if measured.reference_tables:
+        return
+    for _, judge, margin in _margins(measured, scores):
+        worst = min(scores[judge.name]["ci"], key=lambda end: gain(end, judge))
+        if -gain(worst, judge) > margin:
+            yield f"{judge.name} {'rose' if worst > 0 else 'fell'} by {abs(worst):.1f}"
+
+
+def _margins(measured: Measurements, scores: Mapping[str, Score]) -> list[tuple[str, JudgeMetric, float]]:
+    """Each judge that can flag, by its kind, with the points by which it may find a system worse."""
     margins = asdict(TASKS[measured.task].tolerance)
     unsupported = measured.judges.get("unsupported")
     # Against a copy, only the references' level counts. Otherwise more unsupported content forfeits the allowance.
     if measured.reference_tables or not unsupported or scores[unsupported.name]["delta"] <= margins["unsupported"]:
         margins["meaning"] += margins["rewording"]
-    for kind, flag_kind in FLAG_KINDS.items():
-        if (judge := measured.judges.get(kind)) is None:
-            continue
-        if measured.reference_tables:
-            message = _below_references(measured, entry, judge, margins[kind])
-        else:
-            score = scores[judge.name]
-            is_worse = score["p"] < SIGNIFICANCE and -gain(score["delta"], judge) > margins[kind]
-            message = movement(judge.name, score) if is_worse else None
-        if message:
-            yield Flag(kind=flag_kind, message=message)
+    return [(kind, measured.judges[kind], margins[kind]) for kind in FLAG_KINDS if kind in measured.judges]
 
 
 def _below_references(measured: Measurements, entry: int, judge: JudgeMetric, margin: float) -> str | None:

@@ -81,6 +81,17 @@ def test_simplification_may_lose_more_meaning_only_while_what_it_says_stays_supp
     assert [flag["kind"] for flag in judge_flags(measured, 1, scores)] == ["meaning"] * is_flagged
 
 
+@pytest.mark.parametrize("false_rows", [0, 2])
+def test_a_better_verdict_names_the_damage_that_too_few_rows_cannot_rule_out(false_rows):
+    changed = [row for row, text in enumerate(SOUND) if negated(text) != text and row >= 15][:false_rows]
+    outputs = [negated(text) if row in changed else text for row, text in enumerate(SOUND)]
+    rows = [Example(row.id, row.source, (text,)) for row, text in zip(DEMO, SOUND, strict=True)]
+    systems = {"old": [*map(str.upper, SOUND[:15]), *SOUND[15:]], "new": outputs}  # the judges ignore case
+    verdict = rlnlg.compare(systems, rows, task="simplify", metrics="chrf,meaning")["verdicts"][0]
+    assert verdict.startswith("new is better than old")
+    assert ("cannot rule out that, against old, " in verdict and "unsupported rose by" in verdict) == bool(false_rows)
+
+
 def test_a_list_of_metrics_that_names_meaning_gets_the_parts_of_its_flag():
     system = rlnlg.compare([SOUND, list(map(negated, SOUND))], DEMO, task="simplify", metrics="sari,meaning")[
         "systems"
