@@ -10,6 +10,7 @@ import pytest
 import rlnlg
 from rlnlg.agents.loading import agent_name
 from rlnlg.cluster.capacity import shortage, worker_resources
+from rlnlg.cluster.workers import Workers
 from rlnlg.config import Placement
 from rlnlg.rewards import load_reward
 from rlnlg.storage import Folder
@@ -156,6 +157,14 @@ def test_a_reward_that_cannot_travel_is_refused_with_advice(options):
     lock = threading.Lock()
     with pytest.raises(rlnlg.UserError, match=r"cannot be sent.*as a class"):
         rlnlg.train(**options, reward=lambda outputs: [lock.locked()] * len(outputs), workers=2)
+
+
+def test_a_closure_annotated_with_an_unimported_name_is_refused_with_advice():
+    def task(group: Unimported):  # noqa: F821
+        return group.rank
+
+    with pytest.raises(rlnlg.UserError, match=r"cannot be sent.*Unimported.*as a class"):
+        Workers(Placement(workers=2)).call(task)
 
 
 @on_ray
