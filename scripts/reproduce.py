@@ -6,24 +6,23 @@ Rows that docs/recipes.json has are skipped, and unfinished runs resume. Delete 
 
 import argparse
 import json
-import random
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
+from derived_sets import DERIVED_SETS
 from filelock import FileLock
 
 import rlnlg
-from rlnlg.data.splits import read_split
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs/recipes.json"
 PAGE = ROOT / "docs/results.md"
 LOOSE = "loose e2e"
-"""E2E with some slots dropped from the training rows, whose references then say what their records do not."""
-DROPPED_SHARE = 0.35
+SPLITS = ("data", "validation", "test")
 JUDGES = ["meaning", "grammar"]
 TABLE = r"(?m)^\| System \| Data.*\n(?:\|.*\n)*"
 
@@ -52,19 +51,19 @@ class Row:
     decoding: dict[str, Any] = field(default_factory=dict)
     """Of the system, where it differs from the other's."""
     group_by: str | None = None
+    seeds: int = 1
 
 
 ONE_SENTENCE = {"coverage": False, "batch_size": 64, "block_trigrams": True}
 POINTER = Run("pointer", "compression", "pointer-generator", ONE_SENTENCE)
 NO_COPYING = Run("no-copying", "compression", "pointer-generator", {**ONE_SENTENCE, "copying": False})
 SEQ2SEQ = Run("seq2seq", "compression", "seq2seq")
-MIXER = Run("mixer-mle", "compression", "mixer")
 PAULUS = Run("paulus-mle", "compression", "paulus")
-COVERAGE = Run("coverage", "dialogsum", "pointer-generator")
-NO_COVERAGE = Run("no-coverage", "dialogsum", "pointer-generator", {"coverage": False})
+COVERAGE = Run("coverage", "passages", "pointer-generator")
+NO_COVERAGE = Run("no-coverage", "passages", "pointer-generator", {"coverage": False})
 DRESS = Run("dress-mle", "wiki-simple", "dress-ls", {"lexical_weight": 0})
-DCA = Run("dca-mle", "dialogsum", "dca")
-GRAPH = Run("graph", "dialogsum", "hierarchical")
+DCA = Run("dca-mle", "passages", "dca")
+GRAPH = Run("graph", "passages", "hierarchical")
 SC_LSTM = Run("sc-lstm", "rnnlg", "sc-lstm", {"overgenerate": 0})
 ACT_SEQUENCE = Run("act-sequence", "rnnlg", "word", {"delexicalise": "all"})
 WORD = Run("word", "e2e", "word", {"steps": 2400, "decay_steps": 2400, "eval_every": 1200})
@@ -91,10 +90,10 @@ ROWS = {
         "Graph attention",
         GRAPH,
         "softmax",
-        Run("softmax", "dialogsum", "hierarchical", {"sentence_attention": "softmax"}),
+        Run("softmax", "passages", "hierarchical", {"sentence_attention": "softmax"}),
     ),
     "dca": Row("Communicating agents, RL", DCA.then("dca"), "MLE", DCA),
-    "mixer": Row("MIXER", MIXER.then("mixer"), "MLE", MIXER),
+    "mixer": Row("MIXER", NO_COVERAGE.then("mixer", "mixer"), "MLE", NO_COVERAGE),
     "paulus": Row("Paulus et al., RL", PAULUS.then("paulus"), "MLE", PAULUS),
     "multi-reward": Row("Saliency and entailment", COVERAGE.then("multi-reward", "multi-reward"), "MLE", COVERAGE),
     "dress": Row("DRESS", DRESS.then("dress"), "MLE", DRESS),
@@ -116,54 +115,54 @@ ROWS = {
         SELECTING,
         "one task",
         Run("not-selecting", LOOSE, "content-selection", {**NAMES_HIDDEN, "content_selection": False}),
+        seeds=2,
     ),
-    "selection-rl": Row("Content selection, RL", SELECTING.then("selecting-rl"), "MLE", SELECTING),
+    "selection-rl": Row("Content selection, RL", SELECTING.then("selecting-rl"), "MLE", SELECTING, seeds=2),
 }
 FAITHFULNESS = {"rnnlg": "slot_error", "e2e": "slot_error", "webnlg": "entity_coverage", LOOSE: "slot_error"}
 FAITHFULNESS |= {"referring": "chrf"}
 """The data-to-text sets, and the second metric that their table shows."""
 
 
+def env_file(name: str) -> Path:
+    return ROOT / f"envs/{DERIVED_SETS[name].env if name in DERIVED_SETS else name}.yaml"
+
+
+@cache
 def environment(name: str, data: Path) -> dict[str, Any]:
     """A data set's settings, with only the metrics that the tables show."""
-    settings = yaml.safe_load((ROOT / f"envs/{name.replace(LOOSE, 'e2e')}.yaml").read_text())
+    settings = yaml.safe_load(env_file(name).read_text())
     primary = "bleu_lower" if name == "webnlg" else settings["metrics"][0]
     settings["judges"] = [judge for judge in JUDGES if judge in settings["metrics"]]
     settings["metrics"] = [primary, FAITHFULNESS.get(name, "bleu"), *["repetition"] * (name != "referring")]
-    return settings | {
-        key: data / settings[key].removeprefix("data/") for key in ("data", "validation", "test") if key in settings
-    }
+    settings |= {key: data / settings[key].removeprefix("data/") for key in SPLITS if key in settings}
+    return settings | (DERIVED_SETS[name].splits(settings["data"]) if name in DERIVED_SETS else {})
 
 
-def loosened(data: Path) -> list[dict[str, Any]]:
-    draw, rows = random.Random(0), []
-    for row in read_split(data, "train"):
-        slots = re.findall(r"\w[\w ]*\[.*?\]", row.source)
-        for reference in row.references:
-            kept = [slot for slot in slots if slot.startswith(("name", "near")) or draw.random() > DROPPED_SHARE]
-            rows.append({"source": ", ".join(kept or slots), "references": [reference]})
-    return rows
-
-
-def train(run: Run, data: Path, runs: Path) -> Path:
+def train(run: Run, data: Path, runs: Path, seed: int) -> Path:
     recipes = [ROOT / f"agents/{folder}{run.recipe}.yaml" for folder in ("", "small/")]
-    files, env = [ROOT / f"envs/{run.env.replace(LOOSE, 'e2e')}.yaml", *recipes], environment(run.env, data)
-    given = {key: value for key, value in env.items() if isinstance(value, Path) or key == "metrics"}
-    if run.env == LOOSE:
-        given |= {"data": loosened(env["data"]), "validation": env["data"], "test": env["data"]}
-    stage = {"model": train(run.after, data, runs)} if run.after else {"agent": "mle"}
-    rlnlg.train(*files, **given, **run.options, **stage, out=runs / run.name)
-    return runs / run.name
+    given = {key: value for key, value in environment(run.env, data).items() if key in (*SPLITS, "metrics")}
+    stage = {"model": train(run.after, data, runs, seed)} if run.after else {"agent": "mle"}
+    out = runs / f"{run.name}-{seed}"
+    rlnlg.train(env_file(run.env), *recipes, **given, **run.options, **stage, seed=seed, out=out)
+    return out
 
 
 def measure(row: Row, data: Path, runs: Path) -> dict[str, Any]:
     env = environment(row.run.env, data)
-    test, own = env.get("test", env["data"]), train(row.run, data, runs)
-    other = train(row.other, data, runs) if isinstance(row.other, Run) else row.other
-    decoding = {key: train(one, data, runs) if isinstance(one, Run) else one for key, one in row.decoding.items()}
-    named = {"other": other, "system": rlnlg.generate(own, test, **decoding) if decoding else own}
+    test, seeds = env.get("test", env["data"]), range(row.seeds)
+
+    def trained(one: Any, seed: int) -> Any:
+        return train(one, data, runs, seed) if isinstance(one, Run) else one
+
+    def decoded(seed: int) -> Any:
+        decoding = {key: trained(one, seed) for key, one in row.decoding.items()}
+        return rlnlg.generate(trained(row.run, seed), test, **decoding) if decoding else trained(row.run, seed)
+
+    other = [trained(row.other, seed) for seed in seeds] if isinstance(row.other, Run) else row.other
+    named = {"other": other, "system": [decoded(seed) for seed in seeds]}
     metrics = env["metrics"] + env["judges"] * (row.against == "MLE")
-    outputs = own / f"against-{Path(other).name}.csv"
+    outputs = runs / f"{row.system}.csv"
     comparison = rlnlg.compare(named, test, metrics=metrics, group_by=row.group_by, outputs=outputs)
     trivial = next(index for index, one in enumerate(comparison["systems"]) if one["role"] == "baseline")
     groups = {
@@ -206,8 +205,8 @@ def table(results: dict[str, Any], of_records: bool) -> str:
     lines = [
         "| System | Data, metric | Score | Against | Difference | Trivial baseline | Another metric | "
         + ("Unseen" if of_records else "Repeated trigrams")
-        + " | Minutes | Effect |",
-        "|---" * 10 + "|",
+        + " | Seeds | Minutes | Effect |",
+        "|---" * 11 + "|",
     ]
     for name, row in ROWS.items():
         if (row.run.env in FAITHFULNESS) != of_records:
@@ -226,7 +225,7 @@ def table(results: dict[str, Any], of_records: bool) -> str:
             f"`{one['trivial']}` {one['baseline'][metric]:.1f}",
             f"`{second}` {other[second]:.1f} → {own[second]:.1f}",
             unseen(one) if of_records else f"{other['repetition']:.1f}% → {own['repetition']:.1f}%",
-            f"{one['minutes']:.0f}",
+            *(str(row.seeds), f"{one['minutes']:.0f}"),
             effect + "".join(f"; flagged: {kind}" for kind in own["flags"]),
         )
         lines.append(f"| {' | '.join(cells)} |")

@@ -61,7 +61,8 @@ def test_every_recipe_trains_by_mle_and_by_rl(name, tmp_path, no_default_judges)
     assert [stage["agent"] for stage in comparison["systems"][1]["budget"]["stages"]] == ["mle", agent]
 
 
-def test_the_table_of_recipes_is_that_of_the_recorded_results():
+def test_the_table_of_recipes_is_that_of_the_recorded_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     table = runpy.run_path(str(ROOT / "scripts/reproduce.py"))["table"]
     results = json.loads((ROOT / "docs/recipes.json").read_text())
     for of_records in (False, True):

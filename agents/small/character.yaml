@@ -11,4 +11,4 @@ coverage_from: 900
 coverage_weight: 0.2
 beams: 4
 eval_rows: 100
-mle: {steps: 3600, batch_size: 24, lr: 5e-3, schedule: cosine, decay_steps: 3600, eval_every: 1200}
+mle: {steps: 4000, batch_size: 24, lr: 5e-3, schedule: cosine, decay_steps: 4000, eval_every: 4000}

@@ -13,4 +13,4 @@ mixer_every: 15
 beams: 1
 eval_rows: 300
 mle: {steps: 900, batch_size: 32, lr: 6e-3, schedule: cosine, decay_steps: 900, eval_every: 450}
-rl: {steps: 60, batch_size: 16, lr: 3e-4, eval_every: 20}
+rl: {steps: 60, batch_size: 16, lr: 3e-4, eval_every: 20, select: bleu}

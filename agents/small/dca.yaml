@@ -8,10 +8,10 @@ max_source_tokens: 200
 max_output_tokens: 60
 decoder_size: 128
 samples: 4
-reward_spread: 0.05
-kl: 0.002
-mle_weight: 0.001
+layers: 2
+coverage: true  # without it, a small decoder jumps between sentences
+coverage_from: 300
 word_vectors: sentence-transformers/all-MiniLM-L6-v2
 eval_rows: 300
-mle: {steps: 1400, batch_size: 32, lr: 4e-3, schedule: cosine, decay_steps: 1400, eval_every: 700}
-rl: {steps: 120, batch_size: 12, lr: 2e-4, schedule: cosine, decay_steps: 120, eval_every: 40, select: rouge}
+mle: {steps: 1400, batch_size: 32, lr: 6e-3, schedule: cosine, decay_steps: 1400, eval_every: 700}
+rl: {steps: 300, batch_size: 12, lr: 5e-4, schedule: cosine, decay_steps: 300, eval_every: 100}
