@@ -117,7 +117,7 @@ ROWS = {
         Run("not-selecting", LOOSE, "content-selection", {**NAMES_HIDDEN, "content_selection": False}),
         seeds=2,
     ),
-    "selection-rl": Row("Content selection, RL", SELECTING.then("selecting-rl"), "MLE", SELECTING, seeds=2),
+    "selection-rl": Row("Content selection, RL", SELECTING.then("selecting-rl"), "MLE", SELECTING),
 }
 FAITHFULNESS = {"rnnlg": "slot_error", "e2e": "slot_error", "webnlg": "entity_coverage", LOOSE: "slot_error"}
 FAITHFULNESS |= {"referring": "chrf"}
