@@ -6,7 +6,7 @@ from itertools import combinations
 
 from rlnlg.config import TASKS
 from rlnlg.evaluation.baselines import baselines_for
-from rlnlg.evaluation.damage import gain, judge_flags, metric_drops, possible_damage
+from rlnlg.evaluation.damage import gain, judge_flags, metric_drops, possible_damage, share_that_differs
 from rlnlg.evaluation.degeneracy import Diagnostics, diagnose, faults
 from rlnlg.evaluation.entries import Entry, budget, seen_in_training, unseen_rows, was_rewarded_with
 from rlnlg.evaluation.habits import pattern_flags, style_flags
@@ -216,7 +216,8 @@ class _Comparer:
             decisive = against[self.primary.name]
             prefix = f"against {self.entries[opponent].name}, "
             damage = damage or [
-                Flag(kind=flag["kind"], message=prefix + flag["message"]) for flag in self._damage(index, against)
+                Flag(kind=flag["kind"], message=prefix + flag["message"])
+                for flag in self._damage(index, against, opponent)
             ]
         outcome = verdict(decisive, self.primary, is_degraded=has_new_fault or bool(damage))
 
@@ -251,10 +252,11 @@ class _Comparer:
             return pattern_flags(outputs, self.references, first_outputs, "references")
         return pattern_flags(outputs, first_outputs, first_outputs, self.first.name)
 
-    def _damage(self, index: int, scores: dict[str, Score]) -> list[Flag]:
+    def _damage(self, index: int, scores: dict[str, Score], against: int = 0) -> list[Flag]:
         """Flags for the judges and the other metrics that find an entry worse. `scores` has its differences."""
+        share = share_that_differs(self.entries[index], self.entries[against])
         return [
-            *judge_flags(self.measured, index, scores),
+            *judge_flags(self.measured, index, scores, share),
             *metric_drops(self.measured, scores),
         ]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from rlnlg.config import TASKS
+from rlnlg.evaluation.entries import Entry
 from rlnlg.evaluation.measurements import Measurements, changed_rows, picked
 from rlnlg.evaluation.results import Score
 from rlnlg.evaluation.reward_metrics import JudgeMetric, Scorer
@@ -14,6 +15,8 @@ TRADED = ("sari_add", "sari_keep", "sari_delete")
 """Metrics whose fall is not damage: any change in how much is rewritten moves them against each other."""
 LEAST_RISE = 0.01
 """The least rise in a cost that is flagged, as a share of its scale. A share of a cost near zero is no margin."""
+USUAL_SHARE = 0.75
+"""The judges' margins suit systems that differ on at least this share of the rows."""
 FLAG_KINDS = {"meaning": "meaning", "unsupported": "meaning", "grammar": "grammar"}
 
 
@@ -50,15 +53,26 @@ def metric_drops(measured: Measurements, scores: Mapping[str, Score]) -> Iterato
             yield Flag(kind="metric-drop", message=movement(metric.name, score))
 
 
-def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score]) -> Iterator[Flag]:
-    """Flags each judge that finds an entry significantly worse than the first, by more than the task's margin."""
+def share_that_differs(entry: Entry, other: Entry) -> float:
+    """The share of rows on which any run of one entry differs from the other's first."""
+    rows = {row for outputs in entry.outputs for row in changed_rows(outputs, other.outputs[0])}
+    return len(rows) / len(other.outputs[0])
+
+
+def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score], share: float = 1.0) -> Iterator[Flag]:
+    """Flags each judge that finds an entry significantly worse than another, by more than the task's margin.
+
+    The margin shrinks with the `share` of rows on which the two differ, or the rest would hide the damage in those.
+    """
     for kind, judge, margin in _margins(measured, scores):
         if measured.reference_tables:
             message = _below_references(measured, entry, judge, margin)
         else:
             score = scores[judge.name]
-            is_worse = score["p"] < SIGNIFICANCE and -gain(score["delta"], judge) > margin
-            message = movement(judge.name, score) if is_worse else None
+            loss = -gain(score["delta"], judge)
+            where = f", in the {share:.0%} of rows that differ" if loss <= margin else ""
+            is_worse = score["p"] < SIGNIFICANCE and share > 0 and loss > margin * min(share / USUAL_SHARE, 1)
+            message = movement(judge.name, score) + where if is_worse else None
         if message:
             yield Flag(kind=FLAG_KINDS[kind], message=message)
 
