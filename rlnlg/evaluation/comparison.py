@@ -254,7 +254,7 @@ class _Comparer:
 
     def _damage(self, index: int, scores: dict[str, Score], against: int = 0) -> list[Flag]:
         """Flags for the judges and the other metrics that find an entry worse. `scores` has its differences."""
-        share = share_that_differs(self.entries[index], self.entries[against])
+        share = share_that_differs(self.entries[index], self.entries[against]) if self.measured.judges else 1.0
         return [
             *judge_flags(self.measured, index, scores, share),
             *metric_drops(self.measured, scores),

@@ -55,8 +55,11 @@ def metric_drops(measured: Measurements, scores: Mapping[str, Score]) -> Iterato
 
 def share_that_differs(entry: Entry, other: Entry) -> float:
     """The share of rows on which any run of one entry differs from the other's first."""
-    rows = {row for outputs in entry.outputs for row in changed_rows(outputs, other.outputs[0])}
-    return len(rows) / len(other.outputs[0])
+    return len(_rows_that_differ(entry, other)) / len(other.outputs[0])
+
+
+def _rows_that_differ(entry: Entry, other: Entry) -> set[int]:
+    return {row for outputs in entry.outputs for row in changed_rows(outputs, other.outputs[0])}
 
 
 def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score], share: float = 1.0) -> Iterator[Flag]:
@@ -106,9 +109,8 @@ def _below_references(measured: Measurements, entry: int, judge: JudgeMetric, ma
     No rewriting keeps meaning as a copy does, so the references set the level. Only the rows that the entry rewrote
     count, or its copies would hide the damage in the rest.
     """
-    copies = measured.entries[0].outputs[0]
     reference_table = measured.reference_tables[judge.name]
-    rewritten = {row for outputs in measured.entries[entry].outputs for row in changed_rows(outputs, copies)}
+    rewritten = _rows_that_differ(measured.entries[entry], measured.entries[0])
     rows = [row for row in sorted(rewritten) if reference_table[row, 1]]  # those in the judge's sample
     if not rows:
         return None
