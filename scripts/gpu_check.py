@@ -130,7 +130,7 @@ def judges(scratch: Path) -> str:
         shortfalls = cloze.ClozeModel(bert, dtype).shortfalls([[4, 5, 6, 7], [8, 9]], [[1, 2], [0]], 2)
         fluency = causal.CausalModel(gpt2).measure([text for text, _ in pairs], False)[:, 0]
         read = surprisal.SurprisalModel(gpt2, dtype).read([text for text, _ in pairs])
-        surprisals = [nats for tokens in read for _, nats in tokens]
+        surprisals = [token.nats for tokens in read for token in tokens]
         log_odds = inference.InferenceModel(nli, dtype).log_odds(pairs)
         return np.concatenate([log_odds, *matches, *shortfalls, fluency, surprisals])
 

@@ -101,7 +101,8 @@ class _Comparer:
         for index in range(len(self.entries)):
             scores = {name: by_metric[name][index] for name in by_metric}
             systems.append(self._system(index, scores))
-        verdict_lines, notes = conclusions(systems, self.primary, self._caveat)
+        caveats = {system["name"]: self._caveat(index, system) for index, system in enumerate(systems)}
+        verdict_lines, notes = conclusions(systems, self.primary, caveats)
         reward_lines = reward_findings(systems, self.measured.metrics, rewards)
         return Comparison(
             n=len(self.measured.examples),
@@ -173,11 +174,13 @@ class _Comparer:
             **unread(entry),
         )
 
-    def _caveat(self, system: ComparedSystem) -> str:
+    def _caveat(self, index: int, system: ComparedSystem) -> str:
         """What the judges leave open about a system's verdict."""
         if self.measured.unchecked:
             return f"; meaning was not checked ({self.measured.unchecked})"
-        damage = " or ".join(possible_damage(self.measured, system["metrics"])) if system["verdict"] == "better" else ""
+        if system["verdict"] != "better":
+            return ""
+        damage = " or ".join(possible_damage(self.measured, system["metrics"], self._share_that_differs(index)))
         return damage and f"; these rows cannot rule out that, against {self.first.name}, {damage}"
 
     def _opponent(self, index: int) -> int:
@@ -193,7 +196,7 @@ class _Comparer:
         if self.entries[index].role != "start":
             return []
         scores = {judge.name: self._scores(judge.name)[index] for judge in self.measured.judges.values()}
-        return list(judge_flags(self.measured, index, scores))
+        return list(judge_flags(self.measured, index, scores, share=1))  # a smaller margin would spare RL an opponent
 
     def _verdict_and_flags(self, index: int, scores: dict[str, Score]) -> tuple[Verdict | None, list[Flag]]:
         """Judges an entry against its opponent. Damage, or a new fault in its text, makes a higher score "degraded"."""
@@ -254,11 +257,13 @@ class _Comparer:
 
     def _damage(self, index: int, scores: dict[str, Score], against: int = 0) -> list[Flag]:
         """Flags for the judges and the other metrics that find an entry worse. `scores` has its differences."""
-        share = share_that_differs(self.entries[index], self.entries[against]) if self.measured.judges else 1.0
         return [
-            *judge_flags(self.measured, index, scores, share),
+            *judge_flags(self.measured, index, scores, self._share_that_differs(index, against)),
             *metric_drops(self.measured, scores),
         ]
+
+    def _share_that_differs(self, index: int, against: int = 0) -> float:
+        return share_that_differs(self.entries[index], self.entries[against]) if self.measured.judges else 1.0
 
     def _difference_in_one_style(self, index: int, metric: Metric) -> Difference:
         """The difference from the first entry, with every text lower-cased and detokenised."""

@@ -62,7 +62,7 @@ def _rows_that_differ(entry: Entry, other: Entry) -> set[int]:
     return {row for outputs in entry.outputs for row in changed_rows(outputs, other.outputs[0])}
 
 
-def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score], share: float = 1.0) -> Iterator[Flag]:
+def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score], share: float) -> Iterator[Flag]:
     """Flags each judge that finds an entry significantly worse than another, by more than the task's margin.
 
     The margin shrinks with the `share` of rows on which the two differ, or the rest would hide the damage in those.
@@ -74,13 +74,17 @@ def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score],
             score = scores[judge.name]
             loss = -gain(score["delta"], judge)
             where = f", in the {share:.0%} of rows that differ" if loss <= margin else ""
-            is_worse = score["p"] < SIGNIFICANCE and share > 0 and loss > margin * min(share / USUAL_SHARE, 1)
+            is_worse = score["p"] < SIGNIFICANCE and share > 0 and loss > _shrunk(margin, share)
             message = movement(judge.name, score) + where if is_worse else None
         if message:
             yield Flag(kind=FLAG_KINDS[kind], message=message)
 
 
-def possible_damage(measured: Measurements, scores: Mapping[str, Score]) -> Iterator[str]:
+def _shrunk(margin: float, share: float) -> float:
+    return margin * min(share / USUAL_SHARE, 1)
+
+
+def possible_damage(measured: Measurements, scores: Mapping[str, Score], share: float) -> Iterator[str]:
     """Each judge's worst change within its interval, where that is past the margin.
 
     A flag needs evidence of damage, so on few rows the lack of one is no evidence of safety.
@@ -89,7 +93,7 @@ def possible_damage(measured: Measurements, scores: Mapping[str, Score]) -> Iter
         return
     for _, judge, margin in _margins(measured, scores):
         worst = min(scores[judge.name]["ci"], key=lambda end: gain(end, judge))
-        if -gain(worst, judge) > margin:
+        if -gain(worst, judge) > _shrunk(margin, share):
             yield f"{judge.name} {'rose' if worst > 0 else 'fell'} by {abs(worst):.1f}"
 
 

@@ -1,6 +1,6 @@
 """The verdict on each system of a comparison, and the sentences that report it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rlnlg.evaluation.damage import FLAG_KINDS, TRADED, gain, movement
@@ -30,9 +30,9 @@ def verdict(score: Score, metric: Scorer, is_degraded: bool) -> Verdict | None:
 
 
 def conclusions(
-    systems: Sequence[ComparedSystem], metric: Scorer, caveat: Callable[[ComparedSystem], str]
+    systems: Sequence[ComparedSystem], metric: Scorer, caveats: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
-    """The verdicts, and what to bear in mind about them. `caveat` gives any clause that ends a system's verdict."""
+    """The verdicts, and what to bear in mind about them. `caveats` has the clause that ends each system's."""
     first = systems[0]
     roles = {system["name"]: system["role"] for system in systems}
     lines, notes = [], []
@@ -43,7 +43,7 @@ def conclusions(
             continue
         name = system["name"]
         if system["verdict"] and not (system["identical"] and system["opponent"] == first["name"]):
-            lines.append(f"{_verdict_sentence(system, systems, metric)}{caveat(system)}.")
+            lines.append(f"{_verdict_sentence(system, systems, metric)}{caveats[name]}.")
         elif system["flags"] and not system["identical"]:
             notes.append(f"{name} is flagged: {_faults(system)}.")
         if system["identical"]:

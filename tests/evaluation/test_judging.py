@@ -13,7 +13,7 @@ from rlnlg.config import Generation
 from rlnlg.data.example import Example
 from rlnlg.data.splits import read_split
 from rlnlg.evaluation.comparison import compare_measured
-from rlnlg.evaluation.damage import judge_flags, share_that_differs
+from rlnlg.evaluation.damage import judge_flags, possible_damage, share_that_differs
 from rlnlg.evaluation.entries import Entry
 from rlnlg.evaluation.measurements import measure
 from rlnlg.evaluation.reward_metrics import JudgeMetric, load_metrics
@@ -78,7 +78,7 @@ def test_simplification_may_lose_more_meaning_only_while_what_it_says_stays_supp
         "meaning": {"score": 70, "delta": meaning, "p": 0.001},
         "unsupported": {"score": 7, "delta": unsupported, "p": 0.2},
     }
-    assert [flag["kind"] for flag in judge_flags(measured, 1, scores)] == ["meaning"] * is_flagged
+    assert [flag["kind"] for flag in judge_flags(measured, 1, scores, 1.0)] == ["meaning"] * is_flagged
 
 
 @pytest.mark.parametrize(("alike", "flags"), [(0, []), (40, []), (80, ["grammar"])])
@@ -88,8 +88,9 @@ def test_rows_that_two_systems_share_do_not_hide_the_damage_in_the_rest(alike, f
     share = share_that_differs(SimpleNamespace(outputs=[new]), SimpleNamespace(outputs=[old]))
     judges = {"grammar": SimpleNamespace(name="grammar", higher_is_better=True)}
     measured = SimpleNamespace(task="simplify", judges=judges, reference_tables={})
-    scores = {"grammar": {"score": 92, "delta": -2, "p": 0.001}}
+    scores = {"grammar": {"score": 92, "delta": -2, "p": 0.001, "ci": [-2.1, -1.9]}}
     assert [flag["kind"] for flag in judge_flags(measured, 1, scores, share)] == flags
+    assert list(possible_damage(measured, scores, share)) == ["grammar fell by 2.1"] * len(flags)
 
 
 @pytest.mark.parametrize("false_rows", [0, 2])

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -32,5 +33,5 @@ def test_a_system_is_placed_against_the_control_and_the_baseline(gain, p, expect
     found = {"delta": sign * gain, "ci": [-3, 3], "p": p}
     systems = [system("mle", "system", {}), system("rl", "system", {"more": found, "copy": found})]
     systems += [system("more", "control", {}), system("copy", "baseline", {})]
-    _, lines = conclusions(systems, SimpleNamespace(name="score", higher_is_better=sign > 0), lambda _: "")
+    _, lines = conclusions(systems, SimpleNamespace(name="score", higher_is_better=sign > 0), defaultdict(str))
     assert [line.split(" (")[0].split(", MLE continued")[0] for line in lines] == expected

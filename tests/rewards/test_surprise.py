@@ -42,8 +42,8 @@ def test_a_tree_gives_each_window_the_surprisals_that_it_has_alone(tiny, texts):
     for text, tokens in zip(texts, read, strict=True):
         ids = tiny.reader.tokenizer(text, add_special_tokens=False)["input_ids"]
         expected = [nats for start in range(0, len(ids), 8) for nats in read_alone(tiny, ids[start : start + 8])]
-        assert [nats for _, nats in tokens] == pytest.approx(expected, abs=1e-3)
-        assert "".join(token for token, _ in tokens) == text.replace(" ", "")
+        assert [token.nats for token in tokens] == pytest.approx(expected, abs=1e-3)
+        assert "".join(token.text for token in tokens) == text.replace(" ", "")
 
 
 def test_the_score_on_a_worked_reading():
@@ -66,6 +66,36 @@ def test_a_bad_split_of_copied_words_scores_under_a_good_one():
     )
     assert good > 0.95
     assert max(bad) < 0.8
+
+
+@pytest.mark.parametrize("stop", [".", ""])
+@pytest.mark.parametrize(
+    ("source", "first", "subject", "rest"),
+    [
+        (
+            "The mill has two wheels, the larger one facing the river.",
+            "The mill has two wheels.",
+            "The larger one",
+            "facing the river",
+        ),
+        (
+            "The council has a library, a small museum of local history, in the square.",
+            "The council has a library in the square.",
+            "A small museum",
+            "of local history",
+        ),
+    ],
+)
+def test_a_split_that_leaves_a_fragment_scores_under_one_with_a_verb(source, first, subject, rest, stop):
+    sound, fragment = grammar(source, [f"{first} {subject} is {rest}{stop}", f"{first} {subject} {rest}{stop}"])
+    assert fragment < min(sound - 0.15, 0.7)
+
+
+@pytest.mark.parametrize(
+    "source", [BRIDGE, "A small museum of local history.", "The old mill. It was built by Ida Berg"]
+)
+def test_a_copy_has_full_marks_in_either_case_even_if_it_is_a_fragment(source):
+    assert grammar(source, [source, source.lower()]) == [1, 1]
 
 
 def test_a_fault_counts_after_a_long_start():

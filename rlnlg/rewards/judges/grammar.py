@@ -13,6 +13,7 @@ from rlnlg.rewards.judges.networks import cloze_model
 from rlnlg.rewards.judges.normalise import normalised
 from rlnlg.rewards.judges.premises import sentences_of
 
+STOP = re.compile(r"[.!?]\W*$")
 _TOKEN = re.compile(r"\w+|\S")
 
 
@@ -112,7 +113,11 @@ def _words(source: str, sentence: str, spans: Sequence[tuple[int, int]]) -> list
 def _sentences(text: str) -> list[str]:
     """The text's sentences in one spelling, each ending in a stop."""
     lines = "\n".join(map(normalised, text.splitlines()))
-    return [sentence if re.search(r"[.!?]\W*$", sentence) else sentence + "." for sentence in sentences_of(lines)]
+    return list(map(with_stop, sentences_of(lines)))
+
+
+def with_stop(sentence: str) -> str:
+    return sentence if STOP.search(sentence) else sentence + "."
 
 
 def _trigrams(tokens: Sequence[str]) -> list[tuple[str, ...]]:

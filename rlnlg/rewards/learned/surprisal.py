@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +16,20 @@ TOKENS_A_PASS = {"cpu": WINDOW, "cuda": 4096}
 SIZE_MULTIPLE = 64
 """A CPU generates a bf16 kernel for each new shape, so trees are padded to a few sizes."""
 LOGIT_ROWS = 8
+FINITE_VERBS = "is was are were has have had can will would did does"
 
 Ids = tuple[int, ...]
+
+
+class Token(NamedTuple):
+    """A token without its spaces, and what the model expected in its place."""
+
+    text: str
+    end: int
+    """The characters of the whole text, up to this token's last."""
+    nats: float
+    verb: float
+    """The log-probability of one of FINITE_VERBS. It is high where a subject still awaits its verb."""
 
 
 class SurprisalModel:
@@ -26,25 +39,27 @@ class SurprisalModel:
         self.reader = BatchedModel(load_network(name, "AutoModelForCausalLM", dtype=dtype), load_tokenizer(name))
         line_break = self.reader.tokenizer("\n", add_special_tokens=False)["input_ids"]
         self.start: int = line_break[-1] if line_break else self.reader.pad
+        verbs = self.reader.tokenizer([f" {verb}" for verb in FINITE_VERBS.split()], add_special_tokens=False)
+        self.verbs = sorted({ids[0] for ids in verbs["input_ids"]})
 
-    def read(self, texts: Sequence[str]) -> list[list[tuple[str, float]]]:
-        """Each text's tokens, without their spaces, and the nats of each. A long text is read in windows."""
+    def read(self, texts: Sequence[str]) -> list[list[Token]]:
+        """Each text's tokens. A long text is read in windows."""
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         encoded = self.reader.tokenizer(list(texts), return_offsets_mapping=True, **options)
         windows = [
             [tuple(ids[start : start + WINDOW]) for start in range(0, len(ids), WINDOW)] for ids in encoded["input_ids"]
         ]
-        nats: dict[Ids, list[float]] = {}
+        measures: dict[Ids, list[list[float]]] = {}
         for batch, nodes in _trees(sorted(set(chain(*windows))), TOKENS_A_PASS[self.reader.model.device.type]):
-            nats.update(zip(batch, self._surprisals(batch, nodes), strict=True))
+            measures.update(zip(batch, self._measure(batch, nodes), strict=True))
         results = []
         for text, spans, rows in zip(texts, encoded["offset_mapping"], windows, strict=True):
-            tokens = [text[start:end].strip() for start, end in spans]
-            results.append(list(zip(tokens, chain(*(nats[row] for row in rows)), strict=True)))
+            tokens = zip(spans, chain(*(measures[row] for row in rows)), strict=True)
+            results.append([Token(text[start:end].strip(), end, *values) for (start, end), values in tokens])
         return results
 
     @torch.inference_mode()
-    def _surprisals(self, rows: Sequence[Ids], nodes: dict[Ids, int]) -> list[list[float]]:
+    def _measure(self, rows: Sequence[Ids], nodes: dict[Ids, int]) -> list[list[list[float]]]:
         """One pass over a tree. Each node reads the last token of its prefix, and attends to its ancestors."""
         model = self.reader.model
         size = len(nodes) + -len(nodes) % SIZE_MULTIPLE
@@ -64,7 +79,9 @@ class SurprisalModel:
         totals = torch.cat([chunk.float().logsumexp(1) for chunk in logits.split(LOGIT_ROWS)])
         parents = [nodes[prefix] for row in rows for prefix in _prefixes(row)]
         nats = totals[parents] - logits[parents, [token for row in rows for token in row]].float()
-        return [values.tolist() for values in nats.cpu().split(list(map(len, rows)))]
+        verbs = logits[:, self.verbs].float().logsumexp(1) - totals
+        measures = torch.stack([nats, verbs[parents]], dim=1)  # (tokens, 2)
+        return [values.tolist() for values in measures.cpu().split(list(map(len, rows)))]
 
 
 def _trees(rows: Sequence[Ids], most_nodes: int) -> Iterator[tuple[list[Ids], dict[Ids, int]]]:
