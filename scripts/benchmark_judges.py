@@ -63,7 +63,8 @@ def candidates(name: str, judge: Judge) -> list[Scoring]:
     """The scorings that the shipped constants were chosen among, for the rated set that they were chosen on."""
     gradings = [meaning.Grading(*values) for values in product((1, 2, 3), (2, 3, 4, 5, 8))]
     if (name, judge.kind) == ("simplicity-da", "grammar") and judge.networks.is_masked:
-        grid = [grammar.GrammarWeights(*values) for values in product((0, 2, 4, 5), (0.25, 0.5, 1), (0, 0.3, 0.6, 1))]
+        choices = (0, 2, 4, 5), (0.25, 0.5, 1), (0, 0.3, 0.6, 1), (0, 1.5, 3, 5)
+        grid = [grammar.GrammarWeights(*values) for values in product(*choices)]
         return [lambda reading, weights=weights: grammar.grammar_score(reading, weights) for weights in grid]
     if (name, judge.kind) == ("simplicity-da", "meaning"):
         reaches = judge.networks.reach * np.array([0.7, 0.85, 1, 1.15, 1.3])
@@ -96,7 +97,9 @@ def fitted(signals: Array, ratings: Array, folds: Array) -> tuple[Array, float]:
 
 def agreement(folder: Path, names: Sequence[str], strength: str) -> None:
     """Prints each judge's Spearman correlation with people's ratings, beside that of word overlap."""
-    for name, (kind, question) in product(names or RATED, QUESTIONS.items()):
+    kinds = [name for name in names if name in QUESTIONS] or QUESTIONS
+    for name, kind in product([name for name in names if name not in QUESTIONS] or RATED, kinds):
+        question = QUESTIONS[kind]
         with gzip.open(folder / f"{name}.jsonl.gz") as lines:
             rows = [json.loads(line) for line in lines]
         if question not in rows[0]["human"]:
@@ -185,7 +188,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("folder", type=Path, help="of the rated sets, or of the data sets")
-    parser.add_argument("names", nargs="*", help="of the sets; NAME=TASK for speed, and checkpoints for step")
+    parser.add_argument(
+        "names", nargs="*", help="of the sets, and any judge; NAME=TASK for speed; checkpoints for step"
+    )
     parser.add_argument("--strength", choices=("verdict", "training"), default="verdict")
     arguments = parser.parse_args()
     checks[arguments.check](arguments.folder, arguments.names, arguments.strength)

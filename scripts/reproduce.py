@@ -189,6 +189,7 @@ def measure(row: Row, data: Path, runs: Path) -> dict[str, Any]:
             "trivial": "names" if other == "names" else comparison["systems"][trivial]["name"],
         },
         **{key: found["metrics"][primary][key] for key in ("delta", "ci", "p")},
+        "seeds": row.seeds,
         "minutes": (found["budget"] or comparison["systems"][0]["budget"])["seconds"] / 60,
         **dict(zip(("other", "system", "baseline"), (*systems[:2], systems[trivial]), strict=True)),
         **({"groups": groups} if groups else {}),
@@ -225,7 +226,7 @@ def table(results: dict[str, Any], of_records: bool) -> str:
             f"`{one['trivial']}` {one['baseline'][metric]:.1f}",
             f"`{second}` {other[second]:.1f} → {own[second]:.1f}",
             unseen(one) if of_records else f"{other['repetition']:.1f}% → {own['repetition']:.1f}%",
-            *(str(row.seeds), f"{one['minutes']:.0f}"),
+            *(str(one.get("seeds", 1)), f"{one['minutes']:.0f}"),
             effect + "".join(f"; flagged: {kind}" for kind in own["flags"]),
         )
         lines.append(f"| {' | '.join(cells)} |")

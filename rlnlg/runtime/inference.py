@@ -17,6 +17,11 @@ SPARE_TOKENS = 8
 """Room for special tokens, and for a piece that tokenises differently out of its context."""
 
 
+def first_tokens(tokenizer: Any, words: Sequence[str]) -> list[int]:
+    """The ids that these words begin with in the middle of a sentence."""
+    return sorted({ids[0] for ids in tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]})
+
+
 class BatchedModel:
     """A network and its tokeniser, run on batches of texts of similar length.
 

@@ -106,6 +106,16 @@ def test_broken_grammar_scores_under_plain_short_and_foreign_sentences(strength)
     assert max(judged("grammar", "simplify", COOKING, broken, strength)) < most_broken
 
 
+def test_the_verdict_charges_for_a_fragment_unless_its_source_has_it():
+    source, fragment = "The mill has two wheels, the larger one facing the river.", "The larger one facing the river."
+    outputs = [f"The mill has two wheels. {last}" for last in ("The larger one is facing the river.", fragment)]
+    pairs = [*((source, output) for output in outputs), (fragment, fragment), (source, "Ʃ" + " 1,2,3,4,5,6" * 99)]
+    sound, broken, copied, truncated = grammar.read_grammar(pairs, NETWORKS["verdict"].grammar)
+    assert (sound.unfinished, copied.unfinished, truncated.unfinished) == (0, 0, 0)
+    assert broken.unfinished > 2
+    assert grammar.grammar_score(broken) < grammar.grammar_score(sound) - 0.15
+
+
 @pytest.mark.parametrize("kind", ["meaning", "grammar"])
 def test_case_and_tokenisation_cost_nothing(kind):
     outputs = ["Food (on a mountain) doesn't cook quickly.", "food -lrb- on a mountain -rrb- does n't cook quickly ."]
@@ -179,8 +189,8 @@ def test_one_spelling():
 
 
 def test_grammar_on_a_worked_reading():
-    reading = grammar.GrammarReading([34.0, 24.0, 14.0], [False, True, False], [False, False, True], [9, 16])
-    charge = (30 + 0.25 * 20 + 0.3 * 10) / (3 + 4)
+    reading = grammar.GrammarReading([34.0, 24.0, 14.0], [False, True, False], [False, False, True], [9, 16], 2.0)
+    charge = (30 + 0.25 * 20 + 0.3 * 10 + 1.5 * 2) / (3 + 4)
     assert grammar.grammar_score(reading) == pytest.approx(2.718281828 ** (-charge / 3), rel=1e-4)
 
 

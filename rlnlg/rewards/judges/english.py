@@ -16,6 +16,8 @@ FUNCTION_WORDS = frozenset(
         """
     )
 )
+FINITE_VERBS = ("is", "was", "are", "were", "has", "have", "had", "can", "will", "would", "did", "does")
+"""A language model expects one of these after a subject, and none after a whole sentence."""
 FOREIGN_FUNCTION_WORDS = frozenset(
     words(
         """

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlnlg.rewards.judges.english import FUNCTION_WORDS
+from rlnlg.rewards.judges.english import FINITE_VERBS, FUNCTION_WORDS
 from rlnlg.rewards.judges.networks import cloze_model
 from rlnlg.rewards.judges.normalise import normalised
 from rlnlg.rewards.judges.premises import sentences_of
@@ -26,11 +26,15 @@ class GrammarWeights(NamedTuple):
     """The share of its charge that a content word bears. It is often unexpected for its meaning and not its form."""
     copied: float = 0.3
     """The share of its charge that a word bears if it stands between the same two neighbours in the source."""
+    fragment: float = 1.5
+    """The charge for each nat by which a verb is more expected at a sentence's end than USUAL_VERB."""
 
 
 WEIGHTS = GrammarWeights()
 SCALE = 3.0
 """The charge at which the score is 1/e."""
+USUAL_VERB = -4.0
+"""The log-probability that a finite verb follows a sentence's last word. Nearly every sound sentence is under it."""
 STRIDE = 4
 """The passes of the model over a sentence. Each masks words that are this far apart."""
 
@@ -50,6 +54,8 @@ class GrammarReading(NamedTuple):
     is_content: list[bool]
     is_copied: list[bool]
     lengths: list[int]
+    unfinished: float = 0.0
+    """The nats past USUAL_VERB, summed over the sentences that are not the source's own."""
 
 
 def grammar_score(reading: GrammarReading, weights: GrammarWeights = WEIGHTS) -> float:
@@ -61,7 +67,8 @@ def grammar_score(reading: GrammarReading, weights: GrammarWeights = WEIGHTS) ->
         return 0.0
     shares = np.where(reading.is_content, weights.content, 1) * np.where(reading.is_copied, weights.copied, 1)
     charges = shares * np.logaddexp(0, np.subtract(reading.shortfalls, weights.allowance))
-    return float(np.exp(-charges.sum() / np.sqrt(reading.lengths).sum() / SCALE))
+    total = charges.sum() + weights.fragment * reading.unfinished
+    return float(np.exp(-total / np.sqrt(reading.lengths).sum() / SCALE))
 
 
 def read_grammar(pairs: Sequence[tuple[str, str]], model: str) -> list[GrammarReading]:
@@ -69,6 +76,7 @@ def read_grammar(pairs: Sequence[tuple[str, str]], model: str) -> list[GrammarRe
     sentences = [[(source, sentence) for sentence in _sentences(output)] for source, output in pairs]
     distinct = list(dict.fromkeys(chain.from_iterable(sentences)))
     masked_words = dict(zip(distinct, _read_sentences(distinct, model), strict=True))
+    unfinished = _unfinished(distinct, model)
     readings = []
     for output_sentences in sentences:
         words = [word for sentence in output_sentences for word in masked_words[sentence]]
@@ -78,9 +86,18 @@ def read_grammar(pairs: Sequence[tuple[str, str]], model: str) -> list[GrammarRe
                 is_content=[word.is_content for word, _ in words],
                 is_copied=[word.is_copied for word, _ in words],
                 lengths=[len(_TOKEN.findall(sentence)) for _, sentence in output_sentences],
+                unfinished=sum(unfinished.get(sentence, 0.0) for sentence in output_sentences),
             )
         )
     return readings
+
+
+def _unfinished(pairs: Sequence[tuple[str, str]], model: str) -> dict[tuple[str, str], float]:
+    """For each (source, sentence) that is no copy, how much it reads as a subject that still awaits its verb."""
+    written = [(source, sentence) for source, sentence in pairs if sentence not in _source_sentences(source)]
+    starts = [STOP.sub("", sentence) for _, sentence in written]
+    verbs = cloze_model(model).next_word(starts, FINITE_VERBS) if written else []
+    return {pair: max(verb - USUAL_VERB, 0.0) for pair, verb in zip(written, verbs, strict=True)}
 
 
 def _read_sentences(pairs: Sequence[tuple[str, str]], model: str) -> list[list[tuple[MaskableWord, float]]]:
@@ -126,5 +143,10 @@ def _trigrams(tokens: Sequence[str]) -> list[tuple[str, ...]]:
 
 
 @lru_cache(maxsize=256)
+def _source_sentences(source: str) -> frozenset[str]:
+    return frozenset(_sentences(source))
+
+
+@lru_cache(maxsize=256)
 def _source_trigrams(source: str) -> frozenset[tuple[str, ...]]:
-    return frozenset(trigram for sentence in _sentences(source) for trigram in _trigrams(_TOKEN.findall(sentence)))
+    return frozenset(chain.from_iterable(_trigrams(_TOKEN.findall(text)) for text in _source_sentences(source)))

@@ -97,7 +97,7 @@ class Judge:
     @property
     def _scope(self) -> str:
         if self.kind == "grammar":
-            return f"stride:{grammar.STRIDE}" if self.networks.is_masked else "causal"
+            return f"stride:{grammar.STRIDE}|fragments:yes" if self.networks.is_masked else "causal"
         return f"source:{'record' if self.has_records else 'text'}|needs:{'all' if self.is_whole else 'part'}"
 
     def check(self, examples: Sequence[Example]) -> None:
@@ -140,7 +140,10 @@ class Judge:
         text_judge, *grammar_judges = self.helpers
         as_written = text_judge.read(texts, [Example("", record.linearised()) for record in by_row.values()])
         rows = [examples[row] for row in by_row]
-        grammar_scores = grammar_judges[0](texts, rows) if grammar_judges else np.ones(len(texts))
+        grammar_scores = [1.0] * len(texts)
+        if grammar_judges:
+            as_fitted = grammar.WEIGHTS._replace(fragment=0)
+            grammar_scores = [grammar.grammar_score(one, as_fitted) for one in grammar_judges[0].read(texts, rows)]
         return {
             row: records.signals_of(by_row[row], outputs[row], readings[row], written, grammar_score)
             for row, written, grammar_score in zip(by_row, as_written, grammar_scores, strict=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlnlg.errors import UserError
 from rlnlg.metrics.metric import Array
-from rlnlg.runtime.inference import BatchedModel
+from rlnlg.runtime.inference import BatchedModel, first_tokens
 from rlnlg.runtime.loading import load_network, load_tokenizer
 
 
@@ -47,13 +47,32 @@ class ClozeModel:
             by_position[owner][masked] = values
         return [row[list(positions)] for row, positions in zip(by_position, wanted, strict=True)]
 
+    def next_word(self, starts: Sequence[str], words: Sequence[str]) -> list[float]:
+        """For each start of a sentence that has two words to go, the log-probability that the first is among these."""
+        wanted = first_tokens(self.tokenizer, words)
+        encoded = self.encode([f"{start} a a." for start in starts])
+        masked = [
+            [int(len(start) < end <= len(f"{start} a a")) for _, end in spans]
+            for start, spans in zip(starts, encoded["offset_mapping"], strict=True)
+        ]
+
+        def read(batch: dict[str, Tensor]) -> list[float]:
+            log_probs = self._masked_logits(batch).float().log_softmax(1)[:, wanted].logsumexp(1)
+            rows = log_probs.split(batch["masked"].sum(1).tolist())
+            return [float(row[0]) if len(row) else -np.inf for row in rows]  # a truncated row has no mask
+
+        inputs = {key: encoded[key] for key in ("input_ids", "attention_mask")}
+        return self.reader.map(read, inputs | {"masked": masked})
+
     def _read_batch(self, batch: dict[str, Tensor]) -> list[Array]:
+        logits, masked = self._masked_logits(batch), batch["masked"].bool()
+        shortfalls = logits.amax(1).float() - logits.gather(1, batch["input_ids"][masked][:, None])[:, 0].float()
+        return [row.cpu().numpy() for row in shortfalls.split(masked.sum(1).tolist())]
+
+    def _masked_logits(self, batch: dict[str, Tensor]) -> Tensor:
         model = self.reader.model
-        ids = batch["input_ids"]
         masked = batch["masked"].bool()
-        inputs = ids.masked_fill(masked, self.tokenizer.mask_token_id)
+        inputs = batch["input_ids"].masked_fill(masked, self.tokenizer.mask_token_id)
         # Only the masked positions go on to the vocabulary's projection, which is a third of the work.
         with model.get_output_embeddings().register_forward_pre_hook(lambda _, given: (given[0][masked],)):
-            logits = model(input_ids=inputs, attention_mask=batch["attention_mask"]).logits  # (masked, vocabulary)
-        shortfalls = logits.amax(1).float() - logits.gather(1, ids[masked][:, None])[:, 0].float()
-        return [row.cpu().numpy() for row in shortfalls.split(masked.sum(1).tolist())]
+            return model(input_ids=inputs, attention_mask=batch["attention_mask"]).logits  # (masked, vocabulary)

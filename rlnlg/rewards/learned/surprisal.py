@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from rlnlg.runtime.inference import BatchedModel
+from rlnlg.rewards.judges.english import FINITE_VERBS
+from rlnlg.runtime.inference import BatchedModel, first_tokens
 from rlnlg.runtime.loading import load_network, load_tokenizer
 
 WINDOW = 256
@@ -16,7 +17,6 @@ TOKENS_A_PASS = {"cpu": WINDOW, "cuda": 4096}
 SIZE_MULTIPLE = 64
 """A CPU generates a bf16 kernel for each new shape, so trees are padded to a few sizes."""
 LOGIT_ROWS = 8
-FINITE_VERBS = "is was are were has have had can will would did does"
 
 Ids = tuple[int, ...]
 
@@ -39,8 +39,7 @@ class SurprisalModel:
         self.reader = BatchedModel(load_network(name, "AutoModelForCausalLM", dtype=dtype), load_tokenizer(name))
         line_break = self.reader.tokenizer("\n", add_special_tokens=False)["input_ids"]
         self.start: int = line_break[-1] if line_break else self.reader.pad
-        verbs = self.reader.tokenizer([f" {verb}" for verb in FINITE_VERBS.split()], add_special_tokens=False)
-        self.verbs = sorted({ids[0] for ids in verbs["input_ids"]})
+        self.verbs = first_tokens(self.reader.tokenizer, FINITE_VERBS)
 
     def read(self, texts: Sequence[str]) -> list[list[Token]]:
         """Each text's tokens. A long text is read in windows."""
