@@ -52,7 +52,7 @@ TROUBLE = """
 """
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")  # an idle cluster takes a seventh of a core
 def pair(s3):
     with Workers(Placement(workers=2, restarts=10)) as workers:
         yield workers
