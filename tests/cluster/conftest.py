@@ -52,7 +52,7 @@ TROUBLE = """
 """
 
 
-@pytest.fixture(scope="package")  # an idle cluster takes a seventh of a core
+@pytest.fixture(scope="session")
 def pair(s3):
     with Workers(Placement(workers=2, restarts=10)) as workers:
         yield workers
