@@ -105,7 +105,7 @@ def test_judges_give_the_same_scores(tmp_path, causal_folder):
             *next(TokenMatcher(bert, 1).best_matches([texts]))[0],
             *ClozeModel(bert, torch.float32).shortfalls([[0, 5, 6, 2]], [[1, 2]], 2)[0],
             *CausalModel(str(causal_folder)).measure(texts, False)[:, 0],
-            *(nats for row in SurprisalModel(str(causal_folder), torch.float32).read(texts) for _, nats in row),
+            *(token.nats for row in SurprisalModel(str(causal_folder), torch.float32).read(texts) for token in row),
             *load_reward(f"reward_model(model={nli}, label=neutral)")(texts, toy_examples(2)).total,
         ]
 
