@@ -34,7 +34,7 @@ WEIGHTS = GrammarWeights()
 SCALE = 3.0
 """The charge at which the score is 1/e."""
 USUAL_VERB = -4.0
-"""The log-probability that a finite verb follows a sentence's last word. Nearly every sound sentence is under it."""
+"""After nearly every sound sentence, the log-probability that a finite verb comes next is under this."""
 STRIDE = 4
 """The passes of the model over a sentence. Each masks words that are this far apart."""
 

@@ -23,7 +23,7 @@ ALLOWANCE = 2.0
 NEW_TOKEN = 4.0
 """The surprisal that stands for the source's, where the source lacks the token."""
 USUAL_VERB = -5.0
-"""The log-probability of a finite verb in place of the stop. Nine sound sentences in ten are under it."""
+"""In nine sound sentences of ten, the log-probability of a finite verb in place of the stop is under this."""
 FRAGMENT = 3.0
 """The charge for each nat past that."""
 SCALE = 2.0
