@@ -71,10 +71,17 @@ class Payload:
             raise UserError(f"workers: a reward or a column cannot be sent to them ({error}); {advice}") from error
         return cls(pickled, str(Path.cwd()), sys.path, is_terminal, columns)
 
-    def open(self) -> Callable[..., Any]:
-        """Unpickles the function on a worker, in the command's folder and with its import path."""
+    def enter_folder(self) -> None:
+        """Moves to the command's folder, if it is there now.
+
+        Another machine may lack it. A second node on this machine deletes a job's folder and unpacks it anew.
+        """
         with suppress(OSError):
             os.chdir(self.folder)
+
+    def open(self) -> Callable[..., Any]:
+        """Unpickles the function on a worker, in the command's folder and with its import path."""
+        self.enter_folder()
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
         try:
             return pickle.loads(self.pickled)

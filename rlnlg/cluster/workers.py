@@ -94,7 +94,7 @@ class Workers:
             log_lines = (self._folder / LOG).read_text(errors="replace").strip().splitlines()
             last_words = log_lines[-1] if log_lines else ""
             raise UserError(f"Ray's driver ended unexpectedly; the same command resumes. {last_words}") from None
-        os.chdir(payload.folder)  # a second node on this machine unpacks a job's files anew, over the first's
+        payload.enter_folder()
         if error := next((outcome.error for outcome in outcomes if outcome.error), None):
             raise error
         if signals:

@@ -49,8 +49,9 @@ def cluster():
     port, dashboard, client, *agents = free_ports(5)
     start = [sys.executable, "-c", RAY_ON_LOOPBACK, "start", "--block", "--num-cpus=1", "--min-worker-port=0"]
     roles = ["--head", f"--port={port}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"]
+    second = [f"--address=127.0.0.1:{port}", f"--temp-dir={folder / 'b'}"]  # its own files, as on another machine
     try:
-        for role, agent in zip((roles, [f"--address=127.0.0.1:{port}"]), agents, strict=True):
+        for role, agent in zip((roles, second), agents, strict=True):
             command = [*start, "--max-worker-port=0", *role, f"--dashboard-agent-listen-port={agent}"]
             with (log := folder / f"{agent}.log").open("wb") as file:
                 nodes.append(private.launch(command, folder, cwd=folder, stdout=file, stderr=file))
@@ -105,7 +106,7 @@ def test_a_job_runs_on_two_nodes_with_a_reward_from_the_client_and_compare_reads
     assert {path.name for path in uploaded.iterdir()} == {"rlnlg", "my", "data", "shipped"}
     assert "with $JUDGE_KEY" in done.stderr
     assert SECRET not in done.stderr
-    written = [*out.rglob("*"), *uploaded.rglob("*"), *(cluster[1] / "ray/session_latest/logs").rglob("*")]
+    written = [*out.rglob("*"), *uploaded.rglob("*"), *cluster[1].glob("*/session_latest/logs/**/*")]
     assert [path for path in written if path.is_file() and SECRET.encode() in path.read_bytes()] == []
 
 
