@@ -16,7 +16,7 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "word_dropout": 0.0,
 }
 """What a run did before each of these keys existed. Other keys that a stored run lacks take their defaults."""
-EARLIER_PARTS: Mapping[str, Any] = {"scaled": False, "graph_labels": False, "writes_unknown": True}
+EARLIER_PARTS: Mapping[str, Any] = {"scaled": False, "graph_labels": False, "writes_unknown": True, "paragraphs": False}
 """The same, for the architecture of a model built from parts."""
 CHANGED_DEFAULTS = (
     *("steps", "decay_steps", "eval_every", "select", "control"),

@@ -26,6 +26,7 @@ CONVOLUTION = Needs(
     lambda config: "convolutional" in (config.encoder, config.hierarchy),
     "it needs --encoder convolutional or --hierarchy convolutional",
 )
+CHUNKS = Needs(lambda config: config.encoder_agents > 1, "it needs --encoder-agents above 1")
 ENCODER_AGENTS = Needs(
     lambda config: config.encoder_agents > 1 and config.layers > 1, "it needs --encoder-agents and --layers above 1"
 )
@@ -84,6 +85,8 @@ class Parts(Keys):
     """gate each word's state by the whole source"""
     encoder_agents: PositiveCount = 1
     """encode the source in so many chunks, and attend over them"""
+    paragraphs: Annotated[bool, CHUNKS] = False
+    """give each encoder agent whole sentences, and mark its states with its place among the agents"""
     messages: Annotated[bool, ENCODER_AGENTS] = True
     """pass messages between the encoder agents at each layer"""
     facts: Literal["none", "gate", "concatenate"] = "none"
@@ -176,7 +179,7 @@ ARCHITECTURES: Mapping[str, Mapping[str, Any]] = {
     "pointer-generator": {**_POINTER, "coverage": True},
     "selective": {**_GRU, "selective_gate": True},
     "hierarchical": {"encoder": "lstm", "hierarchy": "recurrent", "sentence_attention": "pagerank"},
-    "dca": {**_POINTER, "encoder_agents": 3, "layers": 3, "cohesion_weight": 0.1},
+    "dca": {**_POINTER, "encoder_agents": 3, "paragraphs": True, "layers": 3, "cohesion_weight": 0.1},
     "ftsum": {**_GRU, "facts": "gate"},
     "paulus": {**_POINTER, "attention": "bilinear", "intra_temporal": True, "intra_decoder": True},
     "dress": {"encoder": "lstm", "bidirectional": False, "layers": 2, "decoder_layers": 2, "attention": "bilinear"},

@@ -168,6 +168,21 @@ def test_a_closure_annotated_with_an_unimported_name_is_refused_with_advice():
 
 
 @on_ray
+def test_an_error_is_kept_while_the_commands_folder_is_gone(pair, tmp_path, monkeypatch):
+    """As it is for a moment in a job, when a second node on the same machine unpacks it anew."""
+    (folder := tmp_path / "job").mkdir()
+    monkeypatch.chdir(folder)
+
+    def fail():
+        os.chdir(tmp_path)
+        shutil.rmtree(folder, ignore_errors=True)
+        raise rlnlg.UserError("the cause")
+
+    with pytest.raises(rlnlg.UserError, match="the cause"):
+        pair.call(lambda group: group.lead(fail))
+
+
+@on_ray
 def test_a_relative_out_is_where_the_command_was_run(options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options |= {"out": "runs/a", "data": "data", "control": True, "tune_decoding": True}

@@ -18,6 +18,8 @@ from rlnlg.models.parts.reuse import Reused
 from rlnlg.models.parts.sources import Source
 
 Embed = Callable[[Tensor], Tensor]
+PLACE_SPREAD = 0.2
+"""The size that the agents' place vectors start at, which is about that of an LSTM's states."""
 
 
 class RowTensors:
@@ -99,6 +101,8 @@ class SourceEncoder(nn.Module):
         self.words = None if parts.encoder == "none" else build_encoder(parts, inputs, parts.layers - message_layers)
         self.width = width = self.words.width if self.words else act_entries
         self.conversations = nn.ModuleList(MessagePassingLayer(parts, width) for _ in range(message_layers))
+        has_places = parts.paragraphs and parts.encoder_agents > 1
+        self.places = nn.Parameter(PLACE_SPREAD * torch.randn(parts.encoder_agents, width)) if has_places else None
         pools_sentences = parts.hierarchy == "convolutional"
         self.pooled = MaxPooledEncoder(embedding_size, width, parts.kernel_width) if pools_sentences else None
         self.document = forward_lstm(width, width) if parts.hierarchy != "none" else None
@@ -124,6 +128,8 @@ class SourceEncoder(nn.Module):
         for layer in self.conversations:
             states, summaries = layer(states, summaries, segment_lengths, segment_counts)
         states = padded(states, source_lengths)[0]
+        if self.places is not None:  # the agents share their weights, so nothing else tells the decoder their order
+            states = states + segment_mask.mT.to(states) @ self.places[: segment_mask.shape[1]]
 
         if self.pooled:
             summaries = self.pooled.over(embedded, segment_lengths)[1]

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+import numpy as np
+
 from rlnlg.config import Generation
 from rlnlg.data.example import Example
 from rlnlg.data.facts import facts_of
@@ -70,6 +72,18 @@ def record_in(example: Example) -> Record:
     return record
 
 
+def paragraph_lengths(sentence_lengths: Sequence[int], most: int) -> list[int]:
+    """Joins neighbouring sentences into at most this many paragraphs, each ending as near as it can to an even share."""
+    ends = np.cumsum(sentence_lengths)
+    count = min(most, len(ends))
+    last_sentences = [-1]
+    for paragraph in range(1, count + 1):
+        first = last_sentences[-1] + 1
+        choices = ends[first : len(ends) - count + paragraph]  # later paragraphs need a sentence each
+        last_sentences.append(first + int(abs(choices - ends[-1] * paragraph / count).argmin()))
+    return np.diff(ends[last_sentences[1:]], prepend=0).tolist()
+
+
 class SourceReader:
     """Turns examples into `Source`s for one model, and caches the latest."""
 
@@ -118,11 +132,16 @@ class SourceReader:
         return Source(ids or [UNKNOWN], segments or [1], oov_words, is_cut, lost)
 
     def _from_text(self, text: str) -> Source:
-        """A source of one segment, or one for each sentence, or an equal chunk for each encoder agent."""
-        pieces = [text] if self.parts.hierarchy == "none" else document_sentences(text, self.settings.sentence_breaks)
+        """A source of one segment, or one for each sentence, or a chunk for each encoder agent."""
+        has_agents = self.parts.encoder_agents > 1
+        has_paragraphs = has_agents and self.parts.paragraphs
+        is_divided = has_paragraphs or self.parts.hierarchy != "none"
+        pieces = document_sentences(text, self.settings.sentence_breaks) if is_divided else [text]
         source = self._from_pieces(list(map(self.vocabulary.split, pieces)))
-        agents = min(self.parts.encoder_agents, len(source.ids))
-        if agents > 1:
+        if has_paragraphs:
+            return replace(source, segments=paragraph_lengths(source.segments, self.parts.encoder_agents))
+        if has_agents:
+            agents = min(self.parts.encoder_agents, len(source.ids))
             return replace(source, segments=[(len(source.ids) + agent) // agents for agent in reversed(range(agents))])
         return source
 

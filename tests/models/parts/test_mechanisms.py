@@ -46,7 +46,7 @@ def say_the_fact(draw, is_test):
 def answer_across_chunks(draw, is_test):
     """The second chunk says which word of the first one to copy. The decoder starts from the first alone."""
     words, place = draw.sample(WORDS, 3), draw.randrange(3)
-    return " ".join([*words, *[f"key{place}"] * 3]), words[place]
+    return " ".join(words) + "\n" + " ".join([f"key{place}"] * 3), words[place]
 
 
 def name_the_marked(draw, is_test):

@@ -1,15 +1,19 @@
 """What each published part is there to do."""
 
 from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from transformers import AutoModel, AutoTokenizer
 
 import rlnlg
 from rlnlg.data.example import Example
 from rlnlg.models.parts.attention import DAMPING, intra_temporal_scores, pagerank, rank_gains
 from rlnlg.models.parts.encoders import GatedConvolutionalEncoder, RecurrentEncoder, TransformerEncoder
+from rlnlg.models.parts.sources import paragraph_lengths
 from rlnlg.models.parts.vocabulary import END, UNKNOWN
 from tests.architectures import ROWS, SIZES, built, forced_steps
 from tests.tiny import flat, toy_rows
@@ -119,9 +123,37 @@ def test_a_sentence_whose_rank_fell_gets_nothing_and_ranks_change_only_between_o
 @pytest.mark.parametrize("messages", [True, False])
 def test_an_agent_hears_of_another_chunk_only_by_messages(messages):
     policy = built(model="dca", messages=messages)
-    first, second = (policy.encode([Example("1", f"The cat sat {word} a mat")]).memory for word in ("on", "in"))
+    first, second = (policy.encode([Example("1", f"The cat\nsat {word}\na mat")]).memory for word in ("on", "in"))
     assert first.segment_mask[0].sum(1).tolist() == [2, 2, 2]
     assert torch.equal(first.states[0, :2], second.states[0, :2]) != messages
+
+
+@pytest.mark.parametrize(("paragraphs", "lengths"), [(True, [7, 7, 4]), (False, [6, 6, 6])])
+def test_an_agent_reads_whole_sentences_or_else_an_even_share_of_the_tokens(paragraphs, lengths):
+    memory = built(model="dca", paragraphs=paragraphs).encode([LONG]).memory
+    assert memory.segment_mask[0].sum(1).tolist() == lengths
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=30), st.integers(2, 6))
+def test_paragraphs_end_where_sentences_do_and_leave_no_agent_idle(sentences, agents):
+    lengths = paragraph_lengths(sentences, agents)
+    assert (len(lengths), sum(lengths)) == (min(agents, len(sentences)), sum(sentences))
+    assert min(lengths) > 0 and set(accumulate(lengths)) <= set(accumulate(sentences))
+
+
+def test_paragraphs_are_as_even_as_their_sentences_allow():
+    assert paragraph_lengths([5, 5, 4, 6, 9, 1], 3) == [10, 10, 10]
+    assert paragraph_lengths([1, 1, 1, 30], 3) == [2, 1, 30]
+
+
+@pytest.mark.parametrize("paragraphs", [True, False])
+def test_only_their_places_tell_the_decoder_the_order_of_two_later_chunks(paragraphs):
+    policy = built(model="dca", paragraphs=paragraphs)
+    first, second = (
+        forced_steps(policy, Example("1", f"A bird flew. {text}"), "It ran.")[0][0].features
+        for text in ("A dog ran. It was red.", "It was red. A dog ran.")
+    )
+    assert torch.allclose(first, second, rtol=0, atol=1e-12) != paragraphs
 
 
 def test_the_cohesion_loss_is_the_cosine_between_the_ends_of_neighbouring_sentences():
