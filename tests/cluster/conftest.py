@@ -52,10 +52,21 @@ TROUBLE = """
 """
 
 
+PAIR = Workers(Placement(workers=2, restarts=10))
+"""Its cluster starts when a test first gives it work."""
+
+
+def pytest_runtest_teardown(nextitem):
+    """Ends the shared cluster with its group of tests. Idle, it would take a seventh of a core from the rest."""
+    group = nextitem and nextitem.get_closest_marker("xdist_group")
+    if not group or group.args != ("pair",):
+        PAIR.__exit__()
+
+
 @pytest.fixture(scope="session")
 def pair(s3):
-    with Workers(Placement(workers=2, restarts=10)) as workers:
-        yield workers
+    with PAIR:
+        yield PAIR
 
 
 @pytest.fixture

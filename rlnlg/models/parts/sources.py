@@ -73,7 +73,7 @@ def record_in(example: Example) -> Record:
 
 
 def paragraph_lengths(sentence_lengths: Sequence[int], most: int) -> list[int]:
-    """Joins neighbouring sentences into at most this many paragraphs, each ending as near as it can to an even share."""
+    """Joins sentences into at most this many paragraphs, each ending as near as it can to an even share."""
     ends = np.cumsum(sentence_lengths)
     count = min(most, len(ends))
     last_sentences = [-1]
