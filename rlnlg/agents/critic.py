@@ -32,6 +32,12 @@ class ValueHead(nn.Module):
         return ((errors.square() * mask).sum(-1) / mask.sum(-1).clamp(min=1)).sum()
 
 
+def sentence_shares(to_go: Tensor, sentences: Tensor) -> Tensor:
+    """What each sentence adds, from values (sources, samples, sentences) that each include the later sentences'."""
+    is_written = torch.arange(to_go.shape[-1], device=to_go.device) < sentences[..., None]
+    return to_go - F.pad((to_go * is_written)[..., 1:], (0, 1))
+
+
 def on_last_actions(rewards: Tensor, experience: Experience) -> Tensor:
     """Puts each reward (sources, samples, sentences) on the last action of its sentence, with zeros elsewhere."""
     mask = experience.actions.mask.to(rewards.device)

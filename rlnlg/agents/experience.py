@@ -33,8 +33,11 @@ class SentenceCredit:
         return torch.zeros_like(self.rewards).scatter_add(-1, self.sentence, values.to(self.rewards))
 
     def by_action(self, values: Tensor) -> Tensor:
-        """Gives each action the value of its sentence."""
-        return values.gather(-1, self.sentence)
+        """Gives each action the value of the sentence that was open before it.
+
+        So the choice between ending and a new sentence is not also a choice of baseline.
+        """
+        return values.gather(-1, F.pad(self.sentence[..., :-1], (1, 0)))
 
 
 class Signals(NamedTuple):
@@ -90,14 +93,14 @@ class Experience(Rollout):
     log_probs: Tensor  # (sources, samples, positions): under the policy that sampled, with no gradient
     reference_log_probs: Tensor | None  # under the starting model, if the KL penalty or the objective needs it
     returns: Tensor  # (sources, samples, sentences): the rescaled rewards less the KL and entropy terms
-    shaped: Tensor  # the same shape: what advantages are estimated from, with degenerate samples ranked last
-    penalties: Tensor  # the same shape: the KL and entropy terms
+    shaped: Tensor  # the same shape: the returns from each sentence on, with degenerate samples ranked last
+    penalties: Tensor  # the same shape: the KL and entropy terms from each sentence on
     action_penalties: Tensor  # (sources, samples, positions): those terms for each action
 
     @property
     def shaped_rewards(self) -> Tensor:
         """Each sample's reward after rescaling, the penalties and the guard, as (sources, samples)."""
-        return self.shaped.sum(-1)
+        return self.shaped[..., 0]
 
 
 def described(experience: Experience, source: int, advantages: Tensor, guard: Guard | None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rlnlg.agents.agent import Agent, Batch, Feedback, StepMetrics, summed, without_abstentions
 from rlnlg.agents.algorithms import Algorithm, leave_one_out
 from rlnlg.agents.constraints import Multiplier, constrained
-from rlnlg.agents.critic import ValueHead, generalised_advantages, on_last_actions
+from rlnlg.agents.critic import ValueHead, generalised_advantages, on_last_actions, sentence_shares
 from rlnlg.agents.experience import (
     Experience,
     Rollout,
@@ -230,7 +230,8 @@ class PolicyGradient(Agent):
         if self.critic and self.algorithm.gae:
             values, mask = self.critic(scores.states).detach(), experience.actions.mask.to(advantages.device)
             penalties = experience.action_penalties / self._advantage_unit(statistics)
-            advantages = generalised_advantages(on_last_actions(advantages, experience) - penalties, values, mask)
+            rewards = on_last_actions(sentence_shares(advantages, experience.sentences), experience)
+            advantages = generalised_advantages(rewards - penalties, values, mask)
             value_targets = advantages + values
         else:
             if experience.credit:

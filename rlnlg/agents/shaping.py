@@ -47,12 +47,13 @@ def shape(
 
     severity = rollout.severity[..., None]
     shaped = demote(
-        rescaled if algorithm.standardised else returns,
+        to_go(rescaled if algorithm.standardised else returns),
         severity,
         mean_return=statistics.mean_return(rollout),
         usual_spread=config.reward_spread or statistics.average.spread,
         least_spread=config.reward_spread,
     )
+    penalties = to_go(penalties)
     worst_penalty = penalties.amax(1, keepdim=True)
     return Experience(
         **vars(rollout),
@@ -63,6 +64,11 @@ def shape(
         penalties=torch.where(severity > 0, worst_penalty, penalties),
         action_penalties=action_penalties,
     )
+
+
+def to_go(values: Tensor) -> Tensor:
+    """Each sentence's value plus those of the later ones. Credited with its own alone, a policy joins its sentences."""
+    return values.flip(-1).cumsum(-1).flip(-1)
 
 
 def demote(
@@ -191,7 +197,7 @@ class Outcomes(NamedTuple):
 class RewardStatistics(nn.Module):
     """One reward's running statistics: its scale, and the moving averages that serve as baselines.
 
-    First sentences and later ones have averages of their own, because a reward's offset falls wholly on the first.
+    Later sentences have an average of their own, because a reward's offset falls wholly on the first.
     """
 
     def __init__(self, config: Config) -> None:
@@ -199,15 +205,14 @@ class RewardStatistics(nn.Module):
         self.config = config
         self.scale = RewardScale(config.reward_spread)
         self.average = MovingAverage()
-        self.first_sentences = MovingAverage()
         self.later_sentences = MovingAverage()
 
     def mean_return(self, rollout: Rollout) -> Tensor:
-        """The recent mean return: of an output, or with credit by sentence of each of its sentences."""
+        """The recent mean return: of an output, and with credit by sentence also of a sentence after the first."""
         if rollout.credit is None:
             return self.average.mean
         later = rollout.credit.rewards.shape[-1] - 1
-        return torch.stack([self.first_sentences.mean, *[self.later_sentences.mean] * later])
+        return torch.stack([self.average.mean, *[self.later_sentences.mean] * later])
 
     def update_baselines(self, outcomes: Outcomes) -> None:
         """Adds a step's returns to the moving averages.
@@ -220,5 +225,4 @@ class RewardStatistics(nn.Module):
         self.average.update(returns)
         if self.config.intermediate:
             firsts, sentences = outcomes.first_returns[counted], outcomes.sentences[counted]
-            self.first_sentences.update(firsts)
             self.later_sentences.update(((returns - firsts) / (sentences - 1))[sentences > 1])

@@ -65,12 +65,12 @@ def upgraded_agent_state(tensors: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in tensors.items():
         match = re.fullmatch(r"averages\.(\d+)\.(mean|spread|weight)", name)
         if match is None:
-            state[name] = value
+            if ".first_sentences." not in name:  # an average that is no longer kept
+                state[name] = value
             continue
         turn, statistic = match.groups()
         state[f"statistics.{turn}.average.{statistic}"] = value
         if statistic == "mean":
             value = value / tensors[f"averages.{turn}.sentences"].clamp(min=1)
-        for sentences in ("first_sentences", "later_sentences"):
-            state[f"statistics.{turn}.{sentences}.{statistic}"] = value
+        state[f"statistics.{turn}.later_sentences.{statistic}"] = value
     return state

@@ -147,7 +147,7 @@ class Reinforcement(Keys):
     mle_weight: Annotated[Share, Scope.RL_ONLY] = 0.0
     """share of cross-entropy in the RL loss"""
     intermediate: Annotated[bool, Scope.RL_ONLY] = False
-    """pay each sentence what it adds to the reward, in place of paying the whole output at once"""
+    """credit each sentence with what it and the later ones add to the reward, in place of the whole reward"""
     guard: Annotated[bool, Scope.PER_STAGE] = True
     """never reinforce repeated, empty or runaway samples, nor keep a degenerate checkpoint as best"""
     guard_length: Annotated[Positive, Scope.PER_STAGE, GUARD] = 1.5

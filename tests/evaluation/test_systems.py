@@ -57,6 +57,7 @@ def test_unlike_decoding_is_said_with_the_option_that_ends_it(run_with, capsys):
 
 
 @pytest.mark.parametrize(("key", "values"), [("language", ("de", "fr")), ("task", ("simplify", "summarize"))])
+@pytest.mark.usefixtures("no_default_judges")
 def test_runs_that_would_be_scored_differently_need_the_option(key, values, run_with):
     runs = [run_with(value, **{key: value}) for value in values]
     with pytest.raises(rlnlg.UserError, match=f"give --{key}"):
