@@ -17,6 +17,7 @@ from derived_sets import DERIVED_SETS
 from filelock import FileLock
 
 import rlnlg
+from rlnlg.config import TASKS
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs/recipes.json"
@@ -37,8 +38,8 @@ class Run:
     options: dict[str, Any] = field(default_factory=dict)
     after: Run | None = None
 
-    def then(self, name: str, recipe: str | None = None) -> Run:
-        return Run(name, self.env, recipe or self.recipe, self.options, self)
+    def then(self, name: str, recipe: str | None = None, **options: Any) -> Run:
+        return Run(name, self.env, recipe or self.recipe, self.options | options, self)
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ SEQ2SEQ = Run("seq2seq", "compression", "seq2seq")
 PAULUS = Run("paulus-mle", "compression", "paulus")
 COVERAGE = Run("coverage", "passages", "pointer-generator")
 NO_COVERAGE = Run("no-coverage", "passages", "pointer-generator", {"coverage": False})
-DRESS = Run("dress-mle", "wiki-simple", "dress-ls", {"lexical_weight": 0})
+DRESS = Run("dress-mle", "asset", "dress-ls", {"lexical_weight": 0})
 DCA = Run("dca-mle", "passages", "dca")
 GRAPH = Run("graph", "passages", "hierarchical")
 SC_LSTM = Run("sc-lstm", "rnnlg", "sc-lstm", {"overgenerate": 0})
@@ -93,10 +94,10 @@ ROWS = {
         Run("softmax", "passages", "hierarchical", {"sentence_attention": "softmax"}),
     ),
     "dca": Row("Communicating agents, RL", DCA.then("dca"), "MLE", DCA),
-    "mixer": Row("MIXER", NO_COVERAGE.then("mixer", "mixer"), "MLE", NO_COVERAGE),
     "paulus": Row("Paulus et al., RL", PAULUS.then("paulus"), "MLE", PAULUS),
     "multi-reward": Row("Saliency and entailment", COVERAGE.then("multi-reward", "multi-reward"), "MLE", COVERAGE),
     "dress": Row("DRESS", DRESS.then("dress"), "MLE", DRESS),
+    "dress-free": Row("DRESS, keeping nothing", DRESS.then("dress-free", keep="none"), "MLE", DRESS),
     "dress-ls": Row("DRESS-LS", DRESS.then("dress"), "DRESS", DRESS.then("dress"), decoding={"lexical_weight": 0.1}),
     "sc-lstm": Row("SC-LSTM", SC_LSTM, "sequence", ACT_SEQUENCE, group_by="in_training"),
     "reranked": Row("SC-LSTM, reranked", SC_LSTM, "greedy", SC_LSTM, {"overgenerate": 20}, "in_training"),
@@ -110,6 +111,7 @@ ROWS = {
         kind: against_sequence(f"Dual {kind.upper()}", Run(kind, "webnlg", "dual-graph", {"graph": kind}))
         for kind in ("ggnn", "gat", "gin")
     },
+    "mixer": Row("MIXER", TRIPLE_SEQUENCE.then("mixer", "mixer"), "MLE", TRIPLE_SEQUENCE),
     "selection": Row(
         "Content selection",
         SELECTING,
@@ -133,7 +135,7 @@ def environment(name: str, data: Path) -> dict[str, Any]:
     """A data set's settings, with only the metrics that the tables show."""
     settings = yaml.safe_load(env_file(name).read_text())
     primary = "bleu_lower" if name == "webnlg" else settings["metrics"][0]
-    settings["judges"] = [judge for judge in JUDGES if judge in settings["metrics"]]
+    settings["judges"] = JUDGES if TASKS[settings["task"]].judges else []
     settings["metrics"] = [primary, FAITHFULNESS.get(name, "bleu"), *["repetition"] * (name != "referring")]
     settings |= {key: data / settings[key].removeprefix("data/") for key in SPLITS if key in settings}
     return settings | (DERIVED_SETS[name].splits(settings["data"]) if name in DERIVED_SETS else {})
