@@ -35,7 +35,7 @@ class SentenceCredit:
     def by_action(self, values: Tensor) -> Tensor:
         """Gives each action the value of the sentence that was open before it.
 
-        So the choice between ending and a new sentence is not also a choice of baseline.
+        A sentence's first token therefore gets the earlier one's. A baseline must not depend on the action.
         """
         return values.gather(-1, F.pad(self.sentence[..., :-1], (1, 0)))
 

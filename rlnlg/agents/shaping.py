@@ -67,7 +67,10 @@ def shape(
 
 
 def to_go(values: Tensor) -> Tensor:
-    """Each sentence's value plus those of the later ones. Credited with its own alone, a policy joins its sentences."""
+    """The reward-to-go: each sentence's value plus those of the later ones.
+
+    If a sentence were credited with its own value alone, a policy would gain by joining its sentences.
+    """
     return values.flip(-1).cumsum(-1).flip(-1)
 
 

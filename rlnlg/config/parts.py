@@ -131,6 +131,10 @@ class Parts(Keys):
     """dropout rate in MLE"""
 
     @property
+    def has_paragraphs(self) -> bool:
+        return self.paragraphs and self.encoder_agents > 1
+
+    @property
     def reads_records(self) -> bool:
         return self.graph != "none" or self.decoder == "sc-lstm" or self.content_selection
 

@@ -106,7 +106,9 @@ def test_a_job_runs_on_two_nodes_with_a_reward_from_the_client_and_compare_reads
     assert {path.name for path in uploaded.iterdir()} == {"rlnlg", "my", "data", "shipped"}
     assert "with $JUDGE_KEY" in done.stderr
     assert SECRET not in done.stderr
-    written = [*out.rglob("*"), *uploaded.rglob("*"), *cluster[1].glob("*/session_latest/logs/**/*")]
+    logs = list(cluster[1].glob("*/session_2*/logs/**/*"))
+    assert {path.relative_to(cluster[1]).parts[0] for path in logs} == {"ray", "b"}
+    written = [*out.rglob("*"), *uploaded.rglob("*"), *logs]
     assert [path for path in written if path.is_file() and SECRET.encode() in path.read_bytes()] == []
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import rlnlg
 from rlnlg.config import Config, parts, read_layers, resolve
-from rlnlg.config.migration import EARLIER_VALUES
+from rlnlg.config.migration import EARLIER_VALUES, upgraded_agent_state
 
 
 def every_key(**settings):
@@ -76,3 +76,8 @@ def test_an_earlier_config_opens_with_the_keys_that_its_run_ignored(options, tmp
 def test_an_earlier_model_built_from_parts_goes_on_in_fp32(tmp_path):
     (file := tmp_path / "config.yaml").write_text(every_key(encoder="lstm", precision="bf16"))
     assert resolve(Config, read_layers([file], {}), "mle").precision == "fp32"
+
+
+def test_a_stored_average_of_first_sentences_is_dropped_and_the_rest_is_kept():
+    kept = {"statistics.0.average.mean": 1, "statistics.0.later_sentences.mean": 2}
+    assert upgraded_agent_state(kept | {"statistics.0.first_sentences.mean": 3}) == kept

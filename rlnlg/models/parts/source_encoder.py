@@ -101,8 +101,8 @@ class SourceEncoder(nn.Module):
         self.words = None if parts.encoder == "none" else build_encoder(parts, inputs, parts.layers - message_layers)
         self.width = width = self.words.width if self.words else act_entries
         self.conversations = nn.ModuleList(MessagePassingLayer(parts, width) for _ in range(message_layers))
-        has_places = parts.paragraphs and parts.encoder_agents > 1
-        self.places = nn.Parameter(PLACE_SPREAD * torch.randn(parts.encoder_agents, width)) if has_places else None
+        agents = parts.encoder_agents
+        self.places = nn.Parameter(PLACE_SPREAD * torch.randn(agents, width)) if parts.has_paragraphs else None
         pools_sentences = parts.hierarchy == "convolutional"
         self.pooled = MaxPooledEncoder(embedding_size, width, parts.kernel_width) if pools_sentences else None
         self.document = forward_lstm(width, width) if parts.hierarchy != "none" else None

@@ -133,15 +133,13 @@ class SourceReader:
 
     def _from_text(self, text: str) -> Source:
         """A source of one segment, or one for each sentence, or a chunk for each encoder agent."""
-        has_agents = self.parts.encoder_agents > 1
-        has_paragraphs = has_agents and self.parts.paragraphs
-        is_divided = has_paragraphs or self.parts.hierarchy != "none"
+        is_divided = self.parts.has_paragraphs or self.parts.hierarchy != "none"
         pieces = document_sentences(text, self.settings.sentence_breaks) if is_divided else [text]
         source = self._from_pieces(list(map(self.vocabulary.split, pieces)))
-        if has_paragraphs:
+        if self.parts.has_paragraphs:
             return replace(source, segments=paragraph_lengths(source.segments, self.parts.encoder_agents))
-        if has_agents:
-            agents = min(self.parts.encoder_agents, len(source.ids))
+        agents = min(self.parts.encoder_agents, len(source.ids))
+        if agents > 1:
             return replace(source, segments=[(len(source.ids) + agent) // agents for agent in reversed(range(agents))])
         return source
 
