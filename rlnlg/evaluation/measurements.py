@@ -11,7 +11,7 @@ from rlnlg.data.example import Example
 from rlnlg.errors import UserError
 from rlnlg.evaluation.baselines import baselines_for
 from rlnlg.evaluation.entries import Entry
-from rlnlg.evaluation.reward_metrics import DefaultJudges, JudgeMetric, Scorer
+from rlnlg.evaluation.reward_metrics import MINOR_ROWS, DefaultJudges, JudgeMetric, Scorer
 from rlnlg.evaluation.scoring import statistics
 from rlnlg.metrics.metric import Array, Metric
 from rlnlg.rewards.judges.normalise import normalised
@@ -82,26 +82,51 @@ def measure(
     if len(entries) > 1:
         names = ", ".join(metric.name for metric in (*metrics, *defaults.metrics))
         say(f"scoring {len(outputs) * len(examples)} outputs with {names}")
-    tables = statistics(outputs, examples, metrics, workers)
+    primary, *others = metrics
+    named = [metric for metric in others if isinstance(metric, JudgeMetric)]
+    tables: dict[str, list[list[Array]]] = {}
+
+    def add_tables(scorers: Sequence[Scorer], minor: Sequence[int] = ()) -> None:
+        by_metric = statistics(outputs, examples, scorers, workers, minor) if scorers else []
+        tables.update({metric.name: by_entry(runs, entries) for metric, runs in zip(scorers, by_metric, strict=True)})
+
+    add_tables([metric for metric in metrics if metric not in named])
+    minor = _minor_runs(entries, primary, tables[primary.name])
+    add_tables(named, minor)
     unchecked = defaults.obstacle
     try:
         for judge in defaults.metrics:
             judge.judge.check(examples)
-        judge_tables = statistics(outputs, examples, defaults.metrics, workers) if defaults.metrics else []
-        tables = [tables[0], *judge_tables, *tables[1:]]
-        metrics = [metrics[0], *defaults.metrics, *metrics[1:]]
+        add_tables(defaults.metrics, minor)
+        others = [*defaults.metrics, *others]
     except UserError as error:
         unchecked = str(error)
+    metrics = [primary, *others]
+    signatures = {metric.name: metric.signature(examples) for metric in metrics}
+    for judge in others:
+        if minor and isinstance(judge, JudgeMetric) and judge.most_rows and len(examples) > MINOR_ROWS:
+            signatures[judge.name] += f"|baselines:{MINOR_ROWS}"
     measured = Measurements(
         entries=entries,
         examples=examples,
         metrics=metrics,
         task=task,
-        tables={metric.name: by_entry(by_run, entries) for metric, by_run in zip(metrics, tables, strict=True)},
-        signatures={metric.name: metric.signature(examples) for metric in metrics},
+        tables={metric.name: tables[metric.name] for metric in metrics},
+        signatures=signatures,
         unchecked=unchecked,
     )
     return replace(measured, reference_tables=_judge_references(measured, workers))
+
+
+def _minor_runs(entries: Sequence[Entry], primary: Scorer, tables: Sequence[Sequence[Array]]) -> list[int]:
+    """The places of the runs that no verdict rests on: a baseline, or a starting model that the first system beats."""
+    scores = [np.mean([primary.score(table.sum(0)) for table in runs]) for runs in tables]
+    is_minor = []
+    for entry, score in zip(entries, scores, strict=True):
+        is_beaten = score > scores[0] if primary.higher_is_better is False else score < scores[0]
+        is_aside = entry.role == "baseline" or (entry.role == "start" and is_beaten)
+        is_minor += [is_aside and entry is not entries[0]] * len(entry.runs)
+    return np.flatnonzero(is_minor).tolist()
 
 
 def picked[Item](items: Sequence[Item], rows: Sequence[int]) -> list[Item]:

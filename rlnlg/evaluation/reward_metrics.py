@@ -9,6 +9,7 @@ import numpy as np
 
 from rlnlg.config import TASKS
 from rlnlg.data.example import Example
+from rlnlg.data.splits import evenly_spaced
 from rlnlg.errors import UserError, check_distinct
 from rlnlg.metrics import METRIC_NAMES, get_metric
 from rlnlg.metrics.counting import ratio
@@ -19,6 +20,8 @@ from rlnlg.rewards.judges import JUDGES, Judge, Strength, as_judge
 from rlnlg.rewards.reward import MetricReward
 
 NOT_ASKED = "add meaning and grammar to --metrics"
+MINOR_ROWS = 100
+"""The most rows that a judge reads of a system that no verdict rests on, such as a baseline."""
 
 
 class MeanReward:
@@ -35,6 +38,13 @@ class MeanReward:
         self.needs_references = mix.needs_references
         self.scale = min(reward.scale for _, reward in mix.terms)
         self.higher_is_better: bool | None = True
+
+    def sample(self, size: int, is_minor: bool = False) -> Sequence[int]:
+        """The rows to score, of so many. Those of a minor system are some of the others'."""
+        if self.most_rows is None:
+            return range(size)
+        rows = evenly_spaced(range(size), self.most_rows)
+        return evenly_spaced(rows, MINOR_ROWS) if is_minor else rows
 
     def statistics(self, outputs: Sequence[str], examples: Sequence[Example]) -> Array:
         values = (self.mix.paid if self.may_abstain else self.mix)(outputs, examples).total

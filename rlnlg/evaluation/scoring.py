@@ -1,13 +1,12 @@
 """Each metric's statistics for each output, computed on every core or on the workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
 
 from rlnlg.cluster.workers import HERE, Workers
 from rlnlg.data.example import Example
-from rlnlg.data.splits import evenly_spaced
 from rlnlg.evaluation.reward_metrics import MeanReward, Scorer
 from rlnlg.metrics.metric import Array, Metric
 from rlnlg.runtime.group import Group
@@ -22,36 +21,46 @@ EXAMPLES_AT_A_TIME = 16
 
 
 def statistics(
-    outputs: Outputs, examples: Sequence[Example], metrics: Sequence[Scorer], workers: Workers = HERE
+    outputs: Outputs,
+    examples: Sequence[Example],
+    metrics: Sequence[Scorer],
+    workers: Workers = HERE,
+    minor: Collection[int] = (),
 ) -> list[list[Array]]:
-    """For each metric and each list of outputs, a table with a row an example. Rewards go to the workers."""
+    """For each metric and each list of outputs, a table with a row an example. Rewards go to the workers.
+
+    `minor` has the places of the lists that no verdict rests on, of which a judge reads fewer rows.
+    """
     counted = [metric for metric in metrics if isinstance(metric, Metric)]
     parts = in_parts(partial(_count, counted), outputs, examples)
     tables = {}
     for index, metric in enumerate(counted):
         tables[metric.name] = np.concatenate([part[index] for part in parts], axis=1)
     if rewards := [metric for metric in metrics if isinstance(metric, MeanReward)]:
-        tables |= workers.call(partial(_measure_rewards, rewards, outputs, examples))
+        tables |= workers.call(partial(_measure_rewards, rewards, outputs, examples, minor))
     return [list(tables[metric.name]) for metric in metrics]
 
 
 def _measure_rewards(
-    metrics: Sequence[MeanReward], outputs: Outputs, examples: Sequence[Example], group: Group
+    metrics: Sequence[MeanReward], outputs: Outputs, examples: Sequence[Example], minor: Collection[int], group: Group
 ) -> dict[str, Array]:
     """Each reward's statistics (systems, examples, statistics), with the rows shared between the group's members."""
-    return {
-        metric.name: np.array([_reward_table(metric, texts, examples, group) for texts in outputs])
-        for metric in metrics
-    }
+    tables = {}
+    for metric in metrics:
+        systems = [_reward_table(metric, texts, examples, place in minor, group) for place, texts in enumerate(outputs)]
+        tables[metric.name] = np.array(systems)
+    return tables
 
 
-def _reward_table(metric: MeanReward, texts: Sequence[str], examples: Sequence[Example], group: Group) -> Array:
+def _reward_table(
+    metric: MeanReward, texts: Sequence[str], examples: Sequence[Example], is_minor: bool, group: Group
+) -> Array:
     """A reward's statistics for each text. A row outside its sample has zeros, and so counts for nothing."""
 
     def measure(rows: Sequence[int]) -> list[Array]:
         return list(metric.statistics([texts[row] for row in rows], [examples[row] for row in rows]))
 
-    sample = evenly_spaced(range(len(examples)), metric.most_rows or len(examples))
+    sample = metric.sample(len(examples), is_minor)
     sampled = group.map(measure, sample)
     table = np.zeros((len(examples), len(sampled[0])))
     table[sample] = sampled

@@ -20,7 +20,7 @@ from rlnlg.data.conversations import prompt_of
 from rlnlg.data.example import Example
 from rlnlg.data.splits import evenly_spaced, source_key
 from rlnlg.data.words import approximate_words
-from rlnlg.evaluation.reward_metrics import JudgeMetric, default_judges, load_metrics
+from rlnlg.evaluation.reward_metrics import MINOR_ROWS, JudgeMetric, default_judges, load_metrics
 from rlnlg.models.factory import create_policy
 from rlnlg.models.generation import decode
 from rlnlg.models.policy import Policy, unwrapped
@@ -291,7 +291,10 @@ def _judging(trial: _Trial, systems: int) -> float:
     with console.capture():
         loading, _ = _timed(partial(judge, rows[:1]))
         seconds, _ = _timed(partial(judge, rows[1:] or rows))
-    return loading + seconds / JUDGED_ROWS * min(len(test), JudgeMetric.most_rows or len(test)) * systems
+    rivals = min(systems, 3)  # the starting model is usually beaten, and then judged as briefly as the baseline
+    read = rivals * min(len(test), JudgeMetric.most_rows or len(test))
+    read += (systems - rivals + 1) * min(len(test), MINOR_ROWS)
+    return loading + seconds / JUDGED_ROWS * read
 
 
 def _peak_memory() -> int:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import rlnlg
@@ -16,7 +17,7 @@ from rlnlg.evaluation.comparison import compare_measured
 from rlnlg.evaluation.damage import judge_flags, possible_damage, share_that_differs
 from rlnlg.evaluation.entries import Entry
 from rlnlg.evaluation.measurements import measure
-from rlnlg.evaluation.reward_metrics import JudgeMetric, load_metrics
+from rlnlg.evaluation.reward_metrics import JudgeMetric, judge_every_row, load_metrics
 from rlnlg.evaluation.systems import System
 from rlnlg.rewards import Context
 from rlnlg.rewards.judges import networks
@@ -168,6 +169,25 @@ def test_past_a_size_a_stated_sample_is_judged_unless_each_score_is_asked_for(mo
     whole = rlnlg.evaluate(outputs, rows, metrics="meaning", scores=tmp_path / "s.jsonl")["metrics"]["meaning"]
     assert (whole["score"], "sample" in whole["signature"]) == (50, False)
     assert [row["meaning"] for row in read_rows(tmp_path / "s.jsonl")] == [100, 0, 100, 0]
+
+
+@pytest.mark.parametrize(("start", "rows_of_start"), [("A dog ran.", 100), ("The cat sat down.", 150)])
+def test_a_system_that_no_verdict_rests_on_is_judged_on_fewer_rows(monkeypatch, start, rows_of_start):
+    monkeypatch.setattr(JudgeMetric, "statistics", lambda _, outputs, __: np.ones((len(outputs), 3)))
+    rows = [Example(str(n), "The cat sat on the mat.", ("The cat sat down.",)) for n in range(150)]
+    systems = {"system": "The cat sat.", "control": "The cat.", "start": start, "baseline": "The cat sat down."}
+    entries = [Entry(role, [System(role)], role, outputs=[[text] * 150]) for role, text in systems.items()]
+    metrics = load_metrics(["rouge1", "grammar"], Context(Generation(), lambda: rows))
+
+    def judged(entries):
+        measured = measure(entries, rows, metrics, "text-to-text")
+        return [table[:, 1].sum() for [table] in measured.tables["grammar"]], measured.signatures["grammar"]
+
+    counts, signature = judged(entries)
+    assert (counts, signature.endswith("|baselines:100")) == ([150, 150, rows_of_start, 100], True)
+    assert judged([entries[3], entries[0]]) == ([150, 150], signature.removesuffix("|baselines:100"))
+    judge_every_row(metrics)
+    assert judged(entries)[0] == [150] * 4
 
 
 def test_a_run_paid_by_a_judge_is_judged_by_the_other_strength(options):
