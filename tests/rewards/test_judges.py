@@ -228,7 +228,7 @@ def test_other_languages_are_told_from_english(text, expected):
     assert may_be_english([text] * 10) == expected
 
 
-def test_cropping_debertas_distances_changes_no_score():
+def test_the_work_that_deberta_is_spared_changes_no_score():
     name = NETWORKS["training"].inference
     ours, theirs = InferenceModel(name, torch.float32), AutoModelForSequenceClassification.from_pretrained(name)
     for premise in ("It is.", COOKING, COOKING * 9, COOKING * 20):

@@ -26,6 +26,7 @@ class InferenceModel:
         self.label = int(entailing[0])
         if network.config.model_type == "deberta-v2" and getattr(network.config, "position_buckets", 0) > 0:
             _crop_relative_positions(network)
+            _finish_first_token_only(network)
 
     def log_odds(self, pairs: Sequence[tuple[str, str]]) -> Array:
         """For each (premise, claim), the log-odds of entailment against the model's other labels."""
@@ -58,3 +59,9 @@ def _crop_relative_positions(network: Any) -> None:
             layer.attention.self.pos_ebd_size = reach
 
     network.register_forward_pre_hook(crop, with_kwargs=True)
+
+
+def _finish_first_token_only(network: Any) -> None:
+    """Drops the other tokens after DeBERTa's last attention, since the classifier reads only the first."""
+    projection = network.base_model.encoder.layer[-1].attention.output
+    projection.register_forward_pre_hook(lambda _, states: tuple(state[:, :1] for state in states))
