@@ -48,28 +48,34 @@ class Multiplier(nn.Module):
         return float((self.integral + PROPORTIONAL_GAIN * self.shortfall).clamp(0, MOST_WEIGHT))
 
     def measure(self, rollout: Rollout, outputs: Sequence[Sequence[Completion]]) -> Signals:
-        """Scores each source's outputs: its samples, its greedy output, and any of the starting model."""
-        level = self.constraint.level
-        scored = outputs if level is None else [texts[: rollout.rewards.shape[1] + 1] for texts in outputs]
+        """Scores each source's outputs: its samples, its greedy output, and any of the starting model.
+
+        While the weight is 0 the samples' signal would change nothing, so they are not scored.
+        """
+        level, samples = self.constraint.level, rollout.rewards.shape[1]
+        skipped = 0 if self.weight else samples
+        scored = [texts[skipped : samples + (2 if level is None else 1)] for texts in outputs]
         owners = [example for example, texts in zip(rollout.examples, scored, strict=True) for _ in texts]
         flat = [text for texts in scored for text in texts]
         values, _ = compute_rewards(self.environment(len(flat)), owners, flat)
         table = rollout.rewards.new_tensor(values).view(len(scored), -1)
-        samples = rollout.rewards.shape[1]
-        greedy = table[:, samples]
-        return Signals(table[:, :samples], (table[:, -1] if level is None else level) - greedy)
+        greedy = table[:, samples - skipped]
+        levels = table[:, -1] if level is None else torch.full_like(greedy, level)
+        return Signals(torch.zeros_like(rollout.rewards) if skipped else table[:, :samples], greedy, levels)
 
     def update(self, signals: Signals, is_sound: Tensor) -> dict[str, float]:
         """Moves the weight after a whole step. Gives the step's metrics, in the units that `evaluate` shows."""
         name, unit = f"keep/{self.constraint.name}", self.constraint.unit
+        shortfalls = signals.levels - signals.greedy
         metrics = {
-            name: float(signals.samples.mean()) * unit,
-            f"{name}/shortfall": float(signals.shortfalls.mean()) * abs(unit),
+            name: float(signals.greedy.mean()) * unit,
+            f"{name}/shortfall": float(shortfalls.mean()) * abs(unit),
             f"{name}/weight": self.weight,
         }
-        self.scale.update(signals.samples, is_sound)
+        if self.weight:
+            self.scale.update(signals.samples, is_sound)
         if self.scale.raw_spread:
-            shortfalls = signals.shortfalls / self.scale.raw_spread
+            shortfalls = shortfalls / self.scale.raw_spread
             shortfall = (shortfalls.mean() + MARGIN * shortfalls.std(correction=0)).clamp(-1, 1)
             self.integral = (self.integral + INTEGRAL_GAIN * shortfall).clamp(0, MOST_WEIGHT)
             self.shortfall = SMOOTHING * self.shortfall + (1 - SMOOTHING) * shortfall

@@ -44,7 +44,8 @@ class Signals(NamedTuple):
     """What one constraint measured."""
 
     samples: Tensor  # (sources, samples)
-    shortfalls: Tensor  # (sources,): how far the greedy output is under the constraint's level
+    greedy: Tensor  # (sources,)
+    levels: Tensor  # (sources,): what the greedy output should reach
 
 
 @dataclass(frozen=True)

@@ -209,14 +209,14 @@ class PolicyGradient(Agent):
             measured = [part.experience.signals[index] for part in kept]
             return [
                 row
-                for signals in measured
-                for row in _as_rows(torch.broadcast_tensors(signals.samples, signals.shortfalls[:, None]))
+                for samples, greedy, levels in measured
+                for row in _as_rows(torch.broadcast_tensors(samples, greedy[:, None], levels[:, None]))
             ]
 
         metrics: dict[str, float] = {}
         for index, multiplier in enumerate(self._multipliers):
-            samples, shortfalls = self._joined(group.gather(partial(rows, index)))
-            metrics |= multiplier.update(Signals(samples, shortfalls[:, 0]), is_sound)
+            samples, greedy, levels = self._joined(group.gather(partial(rows, index)))
+            metrics |= multiplier.update(Signals(samples, greedy[:, 0], levels[:, 0]), is_sound)
         return metrics
 
     def estimate(

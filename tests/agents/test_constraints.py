@@ -1,10 +1,16 @@
 """`keep`: rewards that RL may not make worse."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import rlnlg
+from rlnlg.agents.constraints import Multiplier
 from rlnlg.config import Generation
+from rlnlg.data.completion import Completion
+from rlnlg.data.example import Example
+from rlnlg.envs import GenerationVectorEnv
 from rlnlg.rewards import Context
 from rlnlg.rewards.constraints import load_constraints
 from rlnlg.training.validation import Validation
@@ -56,6 +62,29 @@ def test_a_weight_rises_under_its_level_and_falls_over_it(level, final_weight, o
     assert (result["best_step"], "keep" in validations(options["out"])[-1]["flags"]) == (
         (None, True) if level else (0, False)
     )
+
+
+def test_a_signal_with_no_weight_is_spared_the_samples_and_its_weight_can_rise_again():
+    scored = []
+
+    def number(outputs):
+        scored.append(len(outputs))
+        return list(map(float, outputs))
+
+    [constraint] = load_constraints([number], Context(Generation()))
+    rows = [Example("1", "a"), Example("2", "b")]
+    multiplier = Multiplier(constraint, lambda size: GenerationVectorEnv(size, rows, constraint.signal))
+    rollout = SimpleNamespace(examples=rows, rewards=torch.zeros(2, 3, dtype=torch.float64))
+
+    def step(greedy):  # three samples, the greedy output, and the starting model's
+        signals = multiplier.measure(rollout, [[Completion(text) for text in ("1", "2", "3", greedy, "5")]] * 2)
+        return multiplier.update(signals, torch.ones(2, 3, dtype=torch.bool))
+
+    logs = [step(greedy) for greedy in "999444"]
+    assert [log["keep/number/weight"] > 0 for log in logs] == [True, True, False, False, True, True]
+    assert scored[-6:] == [10, 10, 4, 4, 10, 10]
+    assert [(log["keep/number"], log["keep/number/shortfall"]) for log in logs] == [(9, -4)] * 3 + [(4, 1)] * 3
+    assert multiplier.scale.raw_spread == pytest.approx(1)
 
 
 def test_a_checkpoint_under_its_start_is_never_best_even_after_resuming(options):

@@ -58,12 +58,12 @@ class Judge:
         self.needs_english = "model" not in options or kind == "grammar" or self.is_whole
         if self.needs_english and not is_english(settings.language):
             raise UserError(f"{kind} is English-only, and the language is {settings.language}")
+        self.weighs_signals = kind == "meaning" and self.has_records
         self.helpers: list[Judge] = []
-        if kind == "meaning" and self.has_records:
+        if self.weighs_signals and self.strength == "verdict":
             as_text = {"model": self.networks.inference}
             self.helpers.append(Judge("faithfulness", name, as_text, Generation(), self.strength))
-            if self.strength == "verdict":  # RL keeps grammar by itself
-                self.helpers.append(Judge("grammar", name, {}, settings, self.strength))
+            self.helpers.append(Judge("grammar", name, {}, settings, self.strength))
 
     @property
     def _own_models(self) -> list[str]:
@@ -124,7 +124,7 @@ class Judge:
         meaning_of = meaning.meaning_to_train_on if is_training else meaning.meaning_of
         meanings = [meaning_of(reading, self.networks.reach) for reading in readings]
         whole, supported, complete = np.array(meanings).T
-        if self.helpers:
+        if self.weighs_signals:
             for row, signals in self.record_signals(outputs, examples, readings).items():
                 whole[row] = records.record_meaning(signals)
         parts = {"meaning": whole, "faithfulness": supported, "unsupported": 1 - supported, "omitted": 1 - complete}
@@ -133,17 +133,20 @@ class Judge:
     def record_signals(
         self, outputs: Sequence[str], examples: Sequence[Example], readings: Sequence[meaning.MeaningReading]
     ) -> dict[int, records.Signals]:
-        """The signals of each row that was read for a record's facts."""
+        """The signals of each row that was read for a record's facts.
+
+        In training, one reading against the notation stands for both kinds of support, and RL keeps grammar by itself.
+        """
         parsed = {row: read_record(examples[row].source) for row, reading in enumerate(readings) if reading.facts}
         by_row = {row: record for row, record in parsed.items() if record}
         texts = [outputs[row] for row in by_row]
-        text_judge, *grammar_judges = self.helpers
-        as_written = text_judge.read(texts, [Example("", record.linearised()) for record in by_row.values()])
-        rows = [examples[row] for row in by_row]
-        grammar_scores = [1.0] * len(texts)
-        if grammar_judges:
+        as_written, grammar_scores = [readings[row] for row in by_row], [1.0] * len(texts)
+        if self.helpers:
+            text_judge, grammar_judge = self.helpers
+            as_written = text_judge.read(texts, [Example("", record.linearised()) for record in by_row.values()])
             as_fitted = grammar.WEIGHTS._replace(fragment=0)
-            grammar_scores = [grammar.grammar_score(one, as_fitted) for one in grammar_judges[0].read(texts, rows)]
+            grammar_readings = grammar_judge.read(texts, [examples[row] for row in by_row])
+            grammar_scores = [grammar.grammar_score(reading, as_fitted) for reading in grammar_readings]
         return {
             row: records.signals_of(by_row[row], outputs[row], readings[row], written, grammar_score)
             for row, written, grammar_score in zip(by_row, as_written, grammar_scores, strict=True)
@@ -174,7 +177,8 @@ class Judge:
 
     def _read(self, pairs: Pairs) -> list[Any]:
         if self.kind != "grammar":
-            return meaning.read_meaning(pairs, self.networks, self.is_whole, self.has_records)
+            as_written = self.weighs_signals and not self.helpers
+            return meaning.read_meaning(pairs, self.networks, self.is_whole, self.has_records, as_written)
         if self.networks.is_masked:
             return grammar.read_grammar(pairs, self.networks.grammar)
         sources = {source: evidence_in(source, self._record(source)) for source in {source for source, _ in pairs}}

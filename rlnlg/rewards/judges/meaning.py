@@ -1,8 +1,9 @@
 """Whether an output says only what its source supports and, where the task asks for it, all that the source says."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,17 @@ from rlnlg.data.records import read_record
 from rlnlg.metrics.metric import Array
 from rlnlg.rewards.judges.networks import Networks, inference_model, token_matcher
 from rlnlg.rewards.judges.normalise import normalised
-from rlnlg.rewards.judges.premises import LONGEST_PREMISE, Evidence, evidence_in, fact_sentences, sentences_of
+from rlnlg.rewards.judges.premises import (
+    LONGEST_PREMISE,
+    Evidence,
+    evidence_in,
+    fact_sentences,
+    is_told_whole,
+    sentences_of,
+)
+
+if TYPE_CHECKING:
+    from rlnlg.rewards.learned.inference import InferenceModel
 
 CERTAIN = 20.0
 """The log-odds of a claim that needs no model."""
@@ -91,25 +102,23 @@ def unsupported_sentence(reading: MeaningReading) -> int:
 
 
 def read_meaning(
-    pairs: Sequence[tuple[str, str]], networks: Networks, is_whole: bool, has_records: bool
+    pairs: Sequence[tuple[str, str]], networks: Networks, is_whole: bool, has_records: bool, as_written: bool = False
 ) -> list[MeaningReading]:
     """A reading for each (source, output).
 
     With `is_whole`, an output should say all that its source does. With `has_records`, a source may be a record.
+    With `as_written`, the claims about a record are read against its own notation, and not its facts as sentences.
     """
     records = [read_record(source) if has_records else None for source, _ in pairs]
     claims = [sentences_of(output) for _, output in pairs]
-    sources = [evidence_in(source, record) for (source, _), record in zip(pairs, records, strict=True)]
+    sources = [evidence_in(source, record, as_written) for (source, _), record in zip(pairs, records, strict=True)]
     model = networks.inference if is_whole and not has_records else networks.selective_inference
     readings = [MeaningReading(log_odds) for log_odds in entailment_log_odds(zip(sources, claims, strict=True), model)]
     if not is_whole:
         return readings
 
     with_claims = [row for row in range(len(pairs)) if claims[row]]
-    # An infobox has more than any text about it says, so its writer selects.
-    facts = {
-        row: fact_sentences(record) for row in with_claims if (record := records[row]) and record.kind != "infobox"
-    }
+    facts = {row: fact_sentences(record) for row in with_claims if (record := records[row]) and is_told_whole(record)}
     asked = ((Evidence(claims[row], LONGEST_PREMISE), facts[row]) for row in facts)
     for row, log_odds in zip(facts, entailment_log_odds(asked, model), strict=True):
         readings[row] = readings[row]._replace(facts=log_odds)
@@ -125,9 +134,15 @@ def entailment_log_odds(questions: Iterable[tuple[Evidence, Sequence[str]]], mod
     A claim that the evidence states word for word is entailed, and one with no evidence is not.
     """
     asked = [[_question(evidence, normalised(claim)) for claim in claims] for evidence, claims in questions]
-    pairs = list(dict.fromkeys(pair for pair in chain.from_iterable(asked) if isinstance(pair, tuple)))
-    answers = dict(zip(pairs, inference_model(model).log_odds(pairs).tolist(), strict=True)) if pairs else {}
+    pairs = tuple(dict.fromkeys(pair for pair in chain.from_iterable(asked) if isinstance(pair, tuple)))
+    answers = _answers(inference_model(model), pairs) if pairs else {}
     return [[answers[pair] if isinstance(pair, tuple) else pair for pair in row] for row in asked]
+
+
+@lru_cache(maxsize=2)
+def _answers(model: InferenceModel, pairs: tuple[tuple[str, str], ...]) -> dict[tuple[str, str], float]:
+    """Each pair's log-odds. Validation asks the same of a judge twice, if it is both paid and kept."""
+    return dict(zip(pairs, model.log_odds(pairs).tolist(), strict=True))
 
 
 def _question(evidence: Evidence, claim: str) -> tuple[str, str] | float:

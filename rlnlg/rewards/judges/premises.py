@@ -88,8 +88,15 @@ def evidence_of(text: str) -> Evidence:
     return Evidence(sentences_of(text))
 
 
-def evidence_in(source: str, record: Record | None) -> Evidence:
-    """A source as evidence: its record's facts as sentences, or else its text."""
+def is_told_whole(record: Record) -> bool:
+    """Whether a text should state every fact. An infobox has more than any text about it says."""
+    return record.kind != "infobox"
+
+
+def evidence_in(source: str, record: Record | None, as_written: bool = False) -> Evidence:
+    """A source as evidence: its record's facts as sentences or, if asked, in their notation. Otherwise its text."""
+    if record and as_written and is_told_whole(record):
+        return evidence_of(record.linearised())
     facts = fact_sentences(record) if record else []
     return Evidence(facts, LONGEST_PREMISE) if facts else evidence_of(source)
 
