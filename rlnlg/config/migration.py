@@ -23,7 +23,7 @@ CHANGED_DEFAULTS = (
     *("lr", "schedule", "temperature", "kl", "coverage_from"),
 )
 """Keys whose defaults were different in version 0.1. Its runs go on with the values that they stored."""
-EARLIER_REWARDS = {("simplify", "sari")}
+EARLIER_REWARDS = {("simplify", "sari"), ("data-to-text", "bleu + entity_coverage")}
 """Each task whose default reward was different in version 0.1, with that reward."""
 NEVER_TOGETHER = {"feed_labels", "compile", "coverage_from"}
 """Each is for a different kind of model, so only a file that lists every key, used or not, has all three."""

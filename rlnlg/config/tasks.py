@@ -48,12 +48,18 @@ class Task:
     """Defaults for prompting, decoding and scoring. The first metric is the primary one."""
     mle: Mapping[str, Any] = field(default_factory=dict)
     rl: Mapping[str, Any] = field(default_factory=dict)
+    judged_reward: str = ""
+    """The default reward of a run that keeps `meaning`, and so has its judge, if that differs from the one in `rl`."""
     tolerance: Tolerance = Tolerance()
     judges: tuple[str, ...] = ()
     """The judges that join a comparison by default. With `omitted`, an output must say all that its source does."""
     can_alter_meaning: bool = True
     instruction: str = ""
     """The default prompt of a decoder-only model. It suits an instruct model, and a base model can continue it."""
+
+    def is_usual(self, reward: str) -> bool:
+        """Whether a reward is one of the task's defaults."""
+        return reward in (self.rl["reward"], self.judged_reward)
 
 
 TASKS = {
@@ -133,8 +139,11 @@ TASKS = {
             "reward_spread": 0.2,
             "keep": JUDGES_KEPT,
             "samples": 6,
+            "temperature": 0.7,  # hotter samples fail in ways that greedy outputs do not
             "batch_tokens": 10240,
         },
+        # Coverage pays as much for an entity in the wrong role, or in a clause that repeats another.
+        judged_reward="bleu + 0.5*meaning",
         tolerance=Tolerance(length=(0.6, 1.5), duplicates=50.0, drop=0.2),
         instruction="Describe all of this data in plain prose.\n\nData: {source}\n\nDescription:",
         judges=("meaning", "unsupported", "omitted", "grammar"),

@@ -1,4 +1,4 @@
-"""The defaults that depend on the data, the model or the reward: the budget, the rate, `select` and `keep`."""
+"""The defaults that depend on the data, the model or the reward: the budget, the rate, `keep` and the like."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from rlnlg.data.example import Example
 from rlnlg.data.splits import evenly_spaced
 from rlnlg.data.words import approximate_words
 from rlnlg.errors import UserError
-from rlnlg.rewards import Context, Mix
+from rlnlg.rewards import Context, Mix, load_reward
 from rlnlg.rewards.constraints import NOTHING, load_constraints
 from rlnlg.rewards.language_check import check_language
 from rlnlg.terminal import say
@@ -52,8 +52,8 @@ def with_data_defaults(experiment: Experiment, context: Context) -> Experiment:
         defaults["select"] = experiment.config.metrics[0]
     experiment = experiment.with_settings(**{key: defaults[key] for key in defaults.keys() - experiment.given_keys})
     if experiment.reward and "keep" not in experiment.given_keys:
-        return _with_default_constraints(experiment, experiment.reward, context)
-    return experiment
+        experiment = _with_default_constraints(experiment, experiment.reward, context)
+    return experiment if "reward" in experiment.given_keys else _with_judged_reward(experiment, context)
 
 
 def _with_device(experiment: Experiment) -> Experiment:
@@ -100,7 +100,7 @@ def _rounded(steps: float) -> int:
 def _is_judged_by_primary(experiment: Experiment) -> bool:
     """Whether RL aims at the primary metric. A reward of the user's own choice asks for something else."""
     config, primary = experiment.config, experiment.metrics[0]
-    is_usual = config.reward in (TASKS[config.task].rl["reward"], primary.name)
+    is_usual = TASKS[config.task].is_usual(config.reward) or config.reward == primary.name
     return is_usual and primary.higher_is_better is not None
 
 
@@ -108,7 +108,7 @@ def _with_default_constraints(experiment: Experiment, reward: Mix, context: Cont
     """Keeps the task's judges, wherever they can read the data."""
     config, train = experiment.config, experiment.splits.train
     keep = config.keep if experiment.algorithm.is_policy_gradient else NOTHING
-    is_usual = config.reward == TASKS[config.task].rl["reward"]
+    is_usual = TASKS[config.task].is_usual(config.reward)
     if keep != NOTHING and "omitted" in TASKS[config.task].judges and not is_usual and _pays_for_brevity(reward, train):
         keep = keep.replace("meaning", "faithfulness")
         say(f"the reward pays for much shorter text, so RL keeps {keep}, which allows it to leave things out")
@@ -121,6 +121,14 @@ def _with_default_constraints(experiment: Experiment, reward: Mix, context: Cont
         say(f"RL cannot keep {keep}: {error}")
         keep, constraints = NOTHING, ()
     return replace(experiment.with_settings(keep=keep), constraints=constraints)
+
+
+def _with_judged_reward(experiment: Experiment, context: Context) -> Experiment:
+    """Also pays for `meaning`, where the task has such a reward and that judge is kept."""
+    reward = TASKS[experiment.config.task].judged_reward
+    if not reward or "meaning" not in (constraint.name for constraint in experiment.constraints):
+        return experiment
+    return replace(experiment.with_settings(reward=reward), reward=load_reward(reward, context))
 
 
 def _pays_for_brevity(reward: Mix, train: Sequence[Example]) -> bool:

@@ -17,12 +17,21 @@ from rlnlg.training.validation import Validation, validate
 BEAMS = 4
 LONGER, SHORTER = 2.0, 0.5
 """The length penalties to try where beam search writes less than the references, and where it writes more."""
+MOST_GAIN = 2.0
+"""No other decoding is expected to multiply a model's score by this much."""
 
 
-def search(model: ModelLocation, stage: Experiment, group: Group) -> tuple[Layer, list[dict[str, Any]]]:
-    """The settings that do best by the stage's own rules for `best`, and the score of each one that was tried."""
+def search(
+    model: ModelLocation, stage: Experiment, group: Group, to_beat: float = 0.0
+) -> tuple[Layer, list[dict[str, Any]]]:
+    """The settings that do best by the stage's own rules for `best`, and the score of each one that was tried.
+
+    The search ends at once if the model's usual decoding is hopelessly far under `to_beat`.
+    """
     trials = _Trials(model, stage, group)
-    trials.run()
+    usual = trials.run().scores[stage.select]
+    if 0 <= MOST_GAIN * usual < to_beat and not stage.lower_is_better(stage.select):
+        return {}, trials.log
     if stage.config.task == "extract":
         _try_sentences(trials)
     else:

@@ -95,9 +95,12 @@ def _choose_decoding(contenders: Mapping[str, Contender], store: Store, workers:
 def _search_each(contenders: Mapping[str, Contender], group: Group) -> dict[str, Choice]:
     from rlnlg.training.decoding_search import search  # it imports torch, which a finished run does without
 
-    choices = {}
+    choices: dict[str, Choice] = {}
     for name, contender in contenders.items():
-        chosen, tried = search(contender.model, contender.stage, group)
+        to_beat = 0.0
+        if contender.role == "start" and "mle" in choices:  # an untrained model rambles, and is the slowest to search
+            to_beat = choices["mle"]["tried"][0][contender.stage.select]
+        chosen, tried = search(contender.model, contender.stage, group, to_beat)
         choices[name] = Choice(inputs=contender.inputs, chosen=chosen, tried=tried)
         described = ", ".join(f"{key} {value:g}" for key, value in chosen.items())
         say(f"{name} does best on validation with {described or 'its usual decoding'}")

@@ -47,6 +47,15 @@ def test_an_earlier_run_resumes_in_its_rewards_own_units(options, tmp_path):
     assert yaml.safe_load((options["out"] / "config.yaml").read_text())["reward_spread"] == 0
 
 
+def test_an_earlier_run_on_records_is_not_paid_by_a_judge(options):
+    rows = [{"source": f"Bridge {n} | city | Oslo", "references": [f"Bridge {n} is in Oslo."]} for n in range(20)]
+    options |= {"task": "data-to-text", "data": rows, "validation": rows[:4], "agent": "rloo", "eval_every": 0}
+    rlnlg.train(**options, keep="none", reward_spread=0, steps=1)
+    make_earlier(options["out"] / "last")
+    assert rlnlg.train(**options, steps=2)["step"] == 2
+    assert yaml.safe_load((options["out"] / "config.yaml").read_text())["reward"] == "bleu + entity_coverage"
+
+
 def test_an_earlier_run_keeps_the_defaults_that_it_began_with(options):
     out, options = options["out"], {key: options[key] for key in options.keys() - {"lr", "control", "tune_decoding"}}
     options |= {"task": "simplify", "metrics": "sari", "samples": 2}

@@ -4,6 +4,7 @@ import pytest
 
 import rlnlg
 from rlnlg.config import read_layers
+from rlnlg.rewards import load_reward
 from rlnlg.training.preparation import prepare
 from tests.tiny import read_rows, toy_rows
 
@@ -98,6 +99,23 @@ def test_a_task_keeps_its_judges_where_they_can_read_the_data(rows, options, kep
     assert [constraint.name for constraint in rl.constraints] == kept
     assert rl.config.keep == (",".join(kept) or "none")
     assert not mle.constraints
+
+
+@pytest.mark.parametrize(
+    ("options", "paid"),
+    [
+        ({}, "bleu + 0.5*meaning"),
+        ({"keep": "meaning>=50"}, "bleu + 0.5*meaning"),
+        ({"keep": "none"}, "bleu + entity_coverage"),
+        ({"language": "de"}, "bleu + entity_coverage"),
+        ({"reward": "bleu + entity_coverage"}, "bleu + entity_coverage"),
+    ],
+    ids=str,
+)
+def test_a_records_text_is_paid_for_its_meaning_where_that_judge_is_kept(options, paid):
+    mle, rl = stages(TRIPLES, task="data-to-text", **options)
+    assert (rl.config.reward, rl.select, mle.reward) == (paid, "bleu", None)
+    assert rl.reward.fingerprint == load_reward(paid, rl.config.generation).fingerprint
 
 
 def test_a_judge_that_was_asked_for_is_never_dropped():

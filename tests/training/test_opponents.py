@@ -50,6 +50,14 @@ def test_each_system_is_decoded_as_it_does_best_on_validation_here_and_in_transf
     assert rlnlg.run(**options) == comparison
 
 
+def test_a_start_that_no_decoding_could_save_is_not_searched(options):
+    rows = [{"source": row["source"], "references": ["cat"]} for row in toy_rows(24)]
+    rlnlg.run(**options | {"data": rows, "validation": rows[:8], "lr": 0.01, "mle_steps": 12, "rl_steps": 1})
+    choices = json.loads((options["out"] / DECODING).read_text())
+    assert choices["mle"]["tried"][0]["rouge"] > 2 * choices["start"]["tried"][0]["rouge"]
+    assert [len(choices[name]["tried"]) for name in ("mle", "rl", "control", "start")] == [3, 3, 3, 1]
+
+
 def test_decoding_that_was_given_is_not_chosen_again(options):
     rlnlg.run(**options, beams=1, control=False)
     assert not (options["out"] / DECODING).exists()
