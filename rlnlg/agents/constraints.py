@@ -14,6 +14,7 @@ from rlnlg.agents.experience import Rollout, Signals
 from rlnlg.agents.shaping import RewardScale
 from rlnlg.data.completion import Completion
 from rlnlg.rewards.constraints import Constraint
+from rlnlg.rewards.judges import as_judge
 from rlnlg.rewards.vector_env import compute_rewards
 
 FIRST_WEIGHT = 0.5
@@ -50,10 +51,11 @@ class Multiplier(nn.Module):
     def measure(self, rollout: Rollout, outputs: Sequence[Sequence[Completion]]) -> Signals:
         """Scores each source's outputs: its samples, its greedy output, and any of the starting model.
 
-        While the weight is 0 the samples' signal would change nothing, so they are not scored.
+        The samples are not scored if the reward has already done so, or while a weight of 0 would ignore the result.
         """
         level, samples = self.constraint.level, rollout.rewards.shape[1]
-        skipped = 0 if self.weight else samples
+        known = self._as_paid(rollout) if self.weight else torch.zeros_like(rollout.rewards)
+        skipped = 0 if known is None else samples
         scored = [texts[skipped : samples + (2 if level is None else 1)] for texts in outputs]
         owners = [example for example, texts in zip(rollout.examples, scored, strict=True) for _ in texts]
         flat = [text for texts in scored for text in texts]
@@ -61,7 +63,12 @@ class Multiplier(nn.Module):
         table = rollout.rewards.new_tensor(values).view(len(scored), -1)
         greedy = table[:, samples - skipped]
         levels = table[:, -1] if level is None else torch.full_like(greedy, level)
-        return Signals(torch.zeros_like(rollout.rewards) if skipped else table[:, :samples], greedy, levels)
+        return Signals(table[:, :samples] if known is None else known, greedy, levels)
+
+    def _as_paid(self, rollout: Rollout) -> Tensor | None:
+        """The samples' signal, if it is a judge that is part of the reward. Other rewards may merely share a name."""
+        [(sign, term)] = self.constraint.signal.terms
+        return sign * rollout.parts[term.name] if as_judge(term) and term.name in rollout.parts else None
 
     def update(self, signals: Signals, is_sound: Tensor) -> dict[str, float]:
         """Moves the weight after a whole step. Gives the step's metrics, in the units that `evaluate` shows."""

@@ -34,6 +34,8 @@ def default_text(key: str, task: str = DEFAULT_TASK, from_parts: bool = False) -
         return "required"
     if key in BUDGET_KEYS and task != "extract" and not from_parts:
         return FROM_THE_DATA
+    if key == "reward" and TASKS[task].judged_reward:
+        return _as_typed(TASKS[task].judged_reward)
     mle, rl = (_as_typed(task_defaults(task, stage, from_parts).get(key, field.default)) for stage in STAGES)
     return rl if mle == rl or key in RL_KEYS else f"{mle or 'unset'} in MLE, {rl or 'unset'} in RL"
 

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -13,6 +14,7 @@ from rlnlg.data.example import Example
 from rlnlg.envs import GenerationVectorEnv
 from rlnlg.rewards import Context
 from rlnlg.rewards.constraints import load_constraints
+from rlnlg.rewards.judges import Judge
 from rlnlg.training.validation import Validation
 from tests.tiny import assert_same_run, read_rows, toy_rows
 
@@ -74,7 +76,7 @@ def test_a_signal_with_no_weight_is_spared_the_samples_and_its_weight_can_rise_a
     [constraint] = load_constraints([number], Context(Generation()))
     rows = [Example("1", "a"), Example("2", "b")]
     multiplier = Multiplier(constraint, lambda size: GenerationVectorEnv(size, rows, constraint.signal))
-    rollout = SimpleNamespace(examples=rows, rewards=torch.zeros(2, 3, dtype=torch.float64))
+    rollout = SimpleNamespace(examples=rows, parts={}, rewards=torch.zeros(2, 3, dtype=torch.float64))
 
     def step(greedy):  # three samples, the greedy output, and the starting model's
         signals = multiplier.measure(rollout, [[Completion(text) for text in ("1", "2", "3", greedy, "5")]] * 2)
@@ -85,6 +87,24 @@ def test_a_signal_with_no_weight_is_spared_the_samples_and_its_weight_can_rise_a
     assert scored[-6:] == [10, 10, 4, 4, 10, 10]
     assert [(log["keep/number"], log["keep/number/shortfall"]) for log in logs] == [(9, -4)] * 3 + [(4, 1)] * 3
     assert multiplier.scale.raw_spread == pytest.approx(1)
+
+
+def test_a_judge_that_is_both_paid_and_kept_reads_each_sample_once(options, tmp_path, monkeypatch):
+    def judge(_, outputs, examples):
+        read.extend(outputs)
+        return np.array([len(output) / 100 for output in outputs])
+
+    monkeypatch.setattr(Judge, "__call__", judge)
+    monkeypatch.setattr(Judge, "check", lambda *_: None)
+    options |= {"keep": "unsupported", "samples": 3, "steps": 2, "eval_every": 0}
+    counts, gradients = [], []
+    for name in ("unsupported", "unsupported(strength=training)"):
+        read, out = [], tmp_path / str(len(counts))
+        rlnlg.train(**options | {"out": out}, reward=f"rouge + {name}")
+        counts.append(len(read))
+        gradients.append([row["gradient_norm"] for row in read_rows(out / "metrics.jsonl")])
+    assert counts[1] - counts[0] == 2 * 4 * 3
+    assert gradients[0] == gradients[1]
 
 
 def test_a_checkpoint_under_its_start_is_never_best_even_after_resuming(options):
