@@ -57,10 +57,6 @@ class Task:
     instruction: str = ""
     """The default prompt of a decoder-only model. It suits an instruct model, and a base model can continue it."""
 
-    def is_usual(self, reward: str) -> bool:
-        """Whether a reward is one of the task's defaults."""
-        return reward in (self.rl["reward"], self.judged_reward)
-
 
 TASKS = {
     "text-to-text": Task(

@@ -1,4 +1,4 @@
-"""The defaults that depend on the data, the model or the reward: the budget, the rate, `keep` and the like."""
+"""The defaults that depend on the data, the model or the reward: the budget, the rate, and what RL aims at."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,12 +48,14 @@ def with_data_defaults(experiment: Experiment, context: Context) -> Experiment:
         defaults["lr"] = float(f"{rate:.2g}")
     if not experiment.algorithm.is_policy_gradient:
         defaults["selector"] = False
-    if experiment.reward and _is_judged_by_primary(experiment):
-        defaults["select"] = experiment.config.metrics[0]
     experiment = experiment.with_settings(**{key: defaults[key] for key in defaults.keys() - experiment.given_keys})
     if experiment.reward and "keep" not in experiment.given_keys:
         experiment = _with_default_constraints(experiment, experiment.reward, context)
-    return experiment if "reward" in experiment.given_keys else _with_judged_reward(experiment, context)
+    if "reward" not in experiment.given_keys:
+        experiment = _with_judged_reward(experiment, context)
+    if experiment.reward and "select" not in experiment.given_keys and _is_judged_by_primary(experiment):
+        return experiment.with_settings(select=experiment.config.metrics[0])
+    return experiment
 
 
 def _with_device(experiment: Experiment) -> Experiment:
@@ -98,9 +100,9 @@ def _rounded(steps: float) -> int:
 
 
 def _is_judged_by_primary(experiment: Experiment) -> bool:
-    """Whether RL aims at the primary metric. A reward of the user's own choice asks for something else."""
+    """Whether RL aims at the primary metric. A judged reward, or a user's own, asks for something else."""
     config, primary = experiment.config, experiment.metrics[0]
-    is_usual = TASKS[config.task].is_usual(config.reward) or config.reward == primary.name
+    is_usual = config.reward in (TASKS[config.task].rl["reward"], primary.name)
     return is_usual and primary.higher_is_better is not None
 
 
@@ -108,7 +110,7 @@ def _with_default_constraints(experiment: Experiment, reward: Mix, context: Cont
     """Keeps the task's judges, wherever they can read the data."""
     config, train = experiment.config, experiment.splits.train
     keep = config.keep if experiment.algorithm.is_policy_gradient else NOTHING
-    is_usual = TASKS[config.task].is_usual(config.reward)
+    is_usual = config.reward == TASKS[config.task].rl["reward"]
     if keep != NOTHING and "omitted" in TASKS[config.task].judges and not is_usual and _pays_for_brevity(reward, train):
         keep = keep.replace("meaning", "faithfulness")
         say(f"the reward pays for much shorter text, so RL keeps {keep}, which allows it to leave things out")

@@ -114,7 +114,7 @@ def test_a_task_keeps_its_judges_where_they_can_read_the_data(rows, options, kep
 )
 def test_a_records_text_is_paid_for_its_meaning_where_that_judge_is_kept(options, paid):
     mle, rl = stages(TRIPLES, task="data-to-text", **options)
-    assert (rl.config.reward, rl.select, mle.reward) == (paid, "bleu", None)
+    assert (rl.config.reward, rl.select, mle.reward) == (paid, "reward" if "meaning" in paid else "bleu", None)
     assert rl.reward.fingerprint == load_reward(paid, rl.config.generation).fingerprint
 
 
