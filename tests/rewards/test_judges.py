@@ -60,6 +60,21 @@ def test_a_true_output_beats_a_false_one_and_silence(task, source, true, false, 
     assert silent == 0
 
 
+def test_in_training_a_records_text_gains_nothing_by_running_its_sentences_together():
+    cases = {
+        "Ida Berg | birthPlace | Oslo\nIda Berg | occupation | Pilot": ("Ida Berg was born in Oslo", "She is a pilot."),
+        "Frost | author | Bo Li\nFrost | numberOfPages | 212": ("Frost is by Bo Li", "It has 212 pages."),
+        "Elm Field | location | Peru\nElm Field | runwayLength | 900": (
+            "Elm Field is in Peru",
+            "The runway is 900 long.",
+        ),
+    }
+    for source, (first, second) in cases.items():
+        outputs = [f"{first}. {second}", f"{first} and {second.lower()}"]
+        apart, joined = judged("meaning", "data-to-text", source, outputs, "training")
+        assert joined < apart + 2
+
+
 def test_a_relation_that_is_turned_round_is_unsupported():
     outputs = ["Mustard is an ingredient of a ham roll.", "A ham roll is an ingredient in mustard."]
     right, wrong = -judged("unsupported", "data-to-text", "Ham roll | ingredient | Mustard", outputs)

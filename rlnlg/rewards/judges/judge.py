@@ -59,6 +59,7 @@ class Judge:
         if self.needs_english and not is_english(settings.language):
             raise UserError(f"{kind} is English-only, and the language is {settings.language}")
         self.weighs_signals = kind == "meaning" and self.has_records
+        self.reads_one_claim = self.weighs_signals and self.strength == "training"
         self.helpers: list[Judge] = []
         if self.weighs_signals and self.strength == "verdict":
             as_text = {"model": self.networks.inference}
@@ -128,7 +129,8 @@ class Judge:
             for row, signals in self.record_signals(outputs, examples, readings).items():
                 whole[row] = records.record_meaning(signals)
         parts = {"meaning": whole, "faithfulness": supported, "unsupported": 1 - supported, "omitted": 1 - complete}
-        return parts[self.kind], np.array(list(map(meaning.unsupported_sentence, readings)), dtype=float)
+        numbers = [0 if self.reads_one_claim else meaning.unsupported_sentence(reading) for reading in readings]
+        return parts[self.kind], np.array(numbers, dtype=float)
 
     def record_signals(
         self, outputs: Sequence[str], examples: Sequence[Example], readings: Sequence[meaning.MeaningReading]
@@ -177,8 +179,7 @@ class Judge:
 
     def _read(self, pairs: Pairs) -> list[Any]:
         if self.kind != "grammar":
-            as_written = self.weighs_signals and not self.helpers
-            return meaning.read_meaning(pairs, self.networks, self.is_whole, self.has_records, as_written)
+            return meaning.read_meaning(pairs, self.networks, self.is_whole, self.has_records, self.reads_one_claim)
         if self.networks.is_masked:
             return grammar.read_grammar(pairs, self.networks.grammar)
         sources = {source: evidence_in(source, self._record(source)) for source in {source for source, _ in pairs}}

@@ -17,6 +17,7 @@ from rlnlg.rewards.judges.premises import (
     evidence_in,
     fact_sentences,
     is_told_whole,
+    pieces_of,
     sentences_of,
 )
 
@@ -107,13 +108,18 @@ def read_meaning(
     """A reading for each (source, output).
 
     With `is_whole`, an output should say all that its source does. With `has_records`, a source may be a record.
-    With `as_written`, the claims about a record are read against its own notation, and not its facts as sentences.
+    With `as_written`, all that is said of a record is one claim, and is read against the record's own notation.
+    A sentence that is read alone lacks its antecedents, so RL would gain by running its sentences together.
     """
     records = [read_record(source) if has_records else None for source, _ in pairs]
     claims = [sentences_of(output) for _, output in pairs]
     sources = [evidence_in(source, record, as_written) for (source, _), record in zip(pairs, records, strict=True)]
     model = networks.inference if is_whole and not has_records else networks.selective_inference
-    readings = [MeaningReading(log_odds) for log_odds in entailment_log_odds(zip(sources, claims, strict=True), model)]
+    stated = [
+        list(pieces_of(" ".join(sentences))) if as_written and record and is_told_whole(record) else sentences
+        for sentences, record in zip(claims, records, strict=True)
+    ]
+    readings = [MeaningReading(log_odds) for log_odds in entailment_log_odds(zip(sources, stated, strict=True), model)]
     if not is_whole:
         return readings
 

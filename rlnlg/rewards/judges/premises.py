@@ -23,10 +23,11 @@ LONGEST_PREMISE = 120
 
 def sentences_of(text: str) -> list[str]:
     """The text's sentences in its own characters, less any that have no words."""
-    return [piece for sentence in document_sentences(text, "prose") for piece in _pieces(sentence) if words(piece)]
+    return [piece for sentence in document_sentences(text, "prose") for piece in pieces_of(sentence) if words(piece)]
 
 
-def _pieces(sentence: str) -> Iterator[str]:
+def pieces_of(sentence: str) -> Iterator[str]:
+    """A text in runs of at most LONGEST_SENTENCE words."""
     spans = [match.span() for match in re.finditer(r"\S{1,40}", sentence)]
     for start in range(0, len(spans), LONGEST_SENTENCE):
         piece = spans[start : start + LONGEST_SENTENCE]
