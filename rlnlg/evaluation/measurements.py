@@ -103,9 +103,9 @@ def measure(
         unchecked = str(error)
     metrics = [primary, *others]
     signatures = {metric.name: metric.signature(examples) for metric in metrics}
-    for judge in others:
-        if minor and isinstance(judge, JudgeMetric) and judge.most_rows and len(examples) > MINOR_ROWS:
-            signatures[judge.name] += f"|baselines:{MINOR_ROWS}"
+    for metric in others:
+        if minor and isinstance(metric, JudgeMetric) and metric.most_rows and len(examples) > MINOR_ROWS:
+            signatures[metric.name] += f"|baselines:{MINOR_ROWS}"
     measured = Measurements(
         entries=entries,
         examples=examples,
@@ -126,7 +126,7 @@ def _minor_runs(entries: Sequence[Entry], primary: Scorer, tables: Sequence[Sequ
         is_beaten = score > scores[0] if primary.higher_is_better is False else score < scores[0]
         is_aside = entry.role == "baseline" or (entry.role == "start" and is_beaten)
         is_minor += [is_aside and entry is not entries[0]] * len(entry.runs)
-    return np.flatnonzero(is_minor).tolist()
+    return [place for place, is_so in enumerate(is_minor) if is_so]
 
 
 def picked[Item](items: Sequence[Item], rows: Sequence[int]) -> list[Item]:
