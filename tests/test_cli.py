@@ -125,7 +125,7 @@ def test_help_opens_with_ten_options_and_keeps_the_architectures_for_help_all(ca
     opening = usual.partition("Most used:\n")[2].partition("\n\n")[0]
     assert len(re.findall(r"(?m)^  --", opening)) == 10
     assert all(agent in opening for agent in ALGORITHMS)
-    assert "(default: 1; summarize: 0.7; extract: 0.4)" in usual
+    assert "(default: 1; summarize: 0.7; extract: 0.4; data-to-text: 0.7)" in usual
     assert "--kernel-width" not in usual
     assert all(f"  --{key.replace('_', '-')} " in everything for key in Config.model_fields)
 
