@@ -6,7 +6,7 @@ from itertools import combinations
 
 from rlnlg.config import TASKS
 from rlnlg.evaluation.baselines import baselines_for
-from rlnlg.evaluation.damage import gain, judge_flags, metric_drops, possible_damage, share_that_differs
+from rlnlg.evaluation.damage import judge_flags, metric_drops, possible_damage, share_that_differs
 from rlnlg.evaluation.degeneracy import Diagnostics, diagnose, faults
 from rlnlg.evaluation.entries import Entry, budget, seen_in_training, unseen_rows, was_rewarded_with
 from rlnlg.evaluation.habits import pattern_flags, style_flags
@@ -14,6 +14,7 @@ from rlnlg.evaluation.headings import short_names
 from rlnlg.evaluation.measurements import Measurements, by_entry, one_reference_each
 from rlnlg.evaluation.notes import row_notes, unread, unread_notes
 from rlnlg.evaluation.results import ComparedSystem, Comparison, Pair, Score, Verdict
+from rlnlg.evaluation.reward_metrics import gain
 from rlnlg.evaluation.scoring import statistics
 from rlnlg.evaluation.significance import (
     SIGNIFICANCE,

@@ -7,7 +7,7 @@ from rlnlg.config import TASKS
 from rlnlg.evaluation.entries import Entry
 from rlnlg.evaluation.measurements import Measurements, changed_rows, picked
 from rlnlg.evaluation.results import Score
-from rlnlg.evaluation.reward_metrics import JudgeMetric, Scorer
+from rlnlg.evaluation.reward_metrics import JudgeMetric, gain
 from rlnlg.evaluation.significance import SIGNIFICANCE, difference, estimates, source_numbers
 from rlnlg.rewards.guard import Flag
 
@@ -18,11 +18,6 @@ LEAST_RISE = 0.01
 USUAL_SHARE = 0.75
 """The judges' margins suit systems that differ on at least this share of the rows."""
 FLAG_KINDS = {"meaning": "meaning", "unsupported": "meaning", "grammar": "grammar"}
-
-
-def gain(delta: float, metric: Scorer) -> float:
-    """A difference, signed so that more is better."""
-    return -delta if metric.higher_is_better is False else delta
 
 
 def movement(name: str, score: Score) -> str:

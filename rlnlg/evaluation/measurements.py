@@ -11,7 +11,7 @@ from rlnlg.data.example import Example
 from rlnlg.errors import UserError
 from rlnlg.evaluation.baselines import baselines_for
 from rlnlg.evaluation.entries import Entry
-from rlnlg.evaluation.reward_metrics import MINOR_ROWS, DefaultJudges, JudgeMetric, Scorer
+from rlnlg.evaluation.reward_metrics import MINOR_ROWS, DefaultJudges, JudgeMetric, Scorer, gain
 from rlnlg.evaluation.scoring import statistics
 from rlnlg.metrics.metric import Array, Metric
 from rlnlg.rewards.judges.normalise import normalised
@@ -123,7 +123,7 @@ def _minor_runs(entries: Sequence[Entry], primary: Scorer, tables: Sequence[Sequ
     scores = [np.mean([primary.score(table.sum(0)) for table in runs]) for runs in tables]
     is_minor = []
     for entry, score in zip(entries, scores, strict=True):
-        is_beaten = score > scores[0] if primary.higher_is_better is False else score < scores[0]
+        is_beaten = gain(float(score - scores[0]), primary) < 0
         is_aside = entry.role == "baseline" or (entry.role == "start" and is_beaten)
         is_minor += [is_aside and entry is not entries[0]] * len(entry.runs)
     return [place for place, is_so in enumerate(is_minor) if is_so]

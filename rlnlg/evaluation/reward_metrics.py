@@ -98,6 +98,11 @@ class JudgeMetric(MeanReward):
 Scorer = Metric | MeanReward
 
 
+def gain(delta: float, metric: Scorer) -> float:
+    """A difference, signed so that more is better."""
+    return -delta if metric.higher_is_better is False else delta
+
+
 def load_metrics(names: Sequence[str], context: Context, strength: Strength = "verdict") -> list[Scorer]:
     """The metrics of these names. Anything that can be a reward is one too. `strength` is that of any judge."""
     check_distinct("metrics", names)

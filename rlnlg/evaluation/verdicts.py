@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rlnlg.evaluation.damage import FLAG_KINDS, TRADED, gain, movement
+from rlnlg.evaluation.damage import FLAG_KINDS, TRADED, movement
 from rlnlg.evaluation.results import ComparedSystem, Score, Verdict
-from rlnlg.evaluation.reward_metrics import Scorer
+from rlnlg.evaluation.reward_metrics import Scorer, gain
 from rlnlg.evaluation.significance import SIGNIFICANCE, p_relation
 
 RIVALS = ("control", "start")
