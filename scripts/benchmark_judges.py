@@ -25,6 +25,7 @@ from rlnlg.evaluation.significance import source_numbers
 from rlnlg.metrics.metric import Array
 from rlnlg.rewards.judges import Judge, grammar, meaning
 from rlnlg.rewards.judges.networks import precision
+from rlnlg.rewards.judges.premises import sentences_of
 
 RATED = {
     "simplicity-da": "simplify",
@@ -36,6 +37,7 @@ RATED = {
 }
 QUESTIONS = {"meaning": "meaning", "grammar": "fluency"}
 FOLDS = 5
+OPENERS = ("It", "He", "She", "The")
 
 Scoring = Callable[[Any], float]
 
@@ -153,6 +155,21 @@ def writers(folder: Path, names: Sequence[str], strength: str) -> None:
         print(f"{name}: flagged in {flagged} of 100 draws", flush=True)
 
 
+def joins(folder: Path, names: Sequence[str], strength: str) -> None:
+    """The judges' scores of 40 two-sentence descriptions of records, as written and joined with "and"."""
+    for name in names:
+        split = [(row, sentences_of(row.references[0])) for row in read_split(folder / name, "validation")]
+        pairs = [(row, *parts) for row, parts in split if len(parts) == 2 and parts[1].split()[0] in OPENERS]
+        rows, firsts, seconds = zip(*evenly_spaced(pairs, 40), strict=True)
+        apart = [row.references[0] for row in rows]
+        joined = [f"{a.rstrip('. ')} and {b[0].lower()}{b[1:]}" for a, b in zip(firsts, seconds, strict=True)]
+        for kind in ("meaning", "unsupported"):
+            judge = Judge(kind, kind, {"strength": strength}, Generation(task="data-to-text"), "verdict")
+            print(
+                f"{name} {kind}: {judge(apart, rows).mean():.1%}, joined {judge(joined, rows).mean():.1%}", flush=True
+            )
+
+
 def speed(folder: Path, names: Sequence[str], strength: str) -> None:
     """Seconds to judge the first references of a test split with an empty cache, models' loading included."""
     for name, task in (name.split("=") for name in names):
@@ -184,7 +201,7 @@ def step(folder: Path, names: Sequence[str], strength: str) -> None:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (agreement, copies, writers, speed, step)}
+    checks = {check.__name__: check for check in (agreement, copies, writers, joins, speed, step)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
     parser.add_argument("folder", type=Path, help="of the rated sets, or of the data sets")

@@ -14,7 +14,6 @@ from rlnlg.agents.experience import Rollout, Signals
 from rlnlg.agents.shaping import RewardScale
 from rlnlg.data.completion import Completion
 from rlnlg.rewards.constraints import Constraint
-from rlnlg.rewards.judges import as_judge
 from rlnlg.rewards.vector_env import compute_rewards
 
 FIRST_WEIGHT = 0.5
@@ -54,7 +53,7 @@ class Multiplier(nn.Module):
         The samples are not scored if the reward has already done so, or while a weight of 0 would ignore the result.
         """
         level, samples = self.constraint.level, rollout.rewards.shape[1]
-        known = self._as_paid(rollout) if self.weight else torch.zeros_like(rollout.rewards)
+        known = self.constraint.among(rollout.parts) if self.weight else torch.zeros_like(rollout.rewards)
         skipped = 0 if known is None else samples
         scored = [texts[skipped : samples + (2 if level is None else 1)] for texts in outputs]
         owners = [example for example, texts in zip(rollout.examples, scored, strict=True) for _ in texts]
@@ -64,11 +63,6 @@ class Multiplier(nn.Module):
         greedy = table[:, samples - skipped]
         levels = table[:, -1] if level is None else torch.full_like(greedy, level)
         return Signals(table[:, :samples] if known is None else known, greedy, levels)
-
-    def _as_paid(self, rollout: Rollout) -> Tensor | None:
-        """The samples' signal, if it is a judge that is part of the reward. Other rewards may merely share a name."""
-        [(sign, term)] = self.constraint.signal.terms
-        return sign * rollout.parts[term.name] if as_judge(term) and term.name in rollout.parts else None
 
     def update(self, signals: Signals, is_sound: Tensor) -> dict[str, float]:
         """Moves the weight after a whole step. Gives the step's metrics, in the units that `evaluate` shows."""

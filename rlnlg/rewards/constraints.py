@@ -1,6 +1,7 @@
 """Reading `keep`: the rewards that RL may not make worse, each with its level."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,14 @@ class Constraint:
     def slack(self) -> float:
         """How far under the starting model's level the signal may be on validation."""
         return JUDGE_SLACK if as_judge(self.signal.terms[0][1]) else 0.0
+
+    def among(self, parts: Mapping[str, Any]) -> Any:
+        """The signal's values, if it is a judge whose scores are among a reward's parts. Otherwise None.
+
+        Rewards other than judges may merely share a name.
+        """
+        [(sign, term)] = self.signal.terms
+        return sign * parts[term.name] if as_judge(term) and term.name in parts else None
 
     @property
     def fingerprint(self) -> str:

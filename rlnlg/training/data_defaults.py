@@ -128,7 +128,10 @@ def _with_default_constraints(experiment: Experiment, reward: Mix, context: Cont
 def _with_judged_reward(experiment: Experiment, context: Context) -> Experiment:
     """Also pays for `meaning`, where the task has such a reward and that judge is kept."""
     reward = TASKS[experiment.config.task].judged_reward
-    if not reward or "meaning" not in (constraint.name for constraint in experiment.constraints):
+    if not reward or not experiment.reward:
+        return experiment
+    if "meaning" not in (constraint.name for constraint in experiment.constraints):
+        say(f"RL does not keep meaning, so its reward is {experiment.config.reward} and not {reward}")
         return experiment
     return replace(experiment.with_settings(reward=reward), reward=load_reward(reward, context))
 

@@ -1,6 +1,6 @@
 """Scores a policy on the validation rows, and picks the best checkpoint among those that are not degenerate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +15,10 @@ from rlnlg.evaluation.degeneracy import judge_checkpoint
 from rlnlg.evaluation.measurements import changed_rows
 from rlnlg.evaluation.reward_metrics import JudgeMetric
 from rlnlg.evaluation.scoring import statistics
+from rlnlg.metrics.metric import Array
 from rlnlg.models.generation import decode
 from rlnlg.models.policy import Policy
+from rlnlg.rewards import Mix
 from rlnlg.rewards.constraints import Constraint
 from rlnlg.rewards.guard import Flag, Guard
 from rlnlg.rewards.vector_env import compute_rewards
@@ -79,17 +81,13 @@ def validate(
         if metric.name == experiment.select or not isinstance(metric, JudgeMetric)
     ]
 
-    signals = {"reward": (experiment.reward, 1.0)} if experiment.reward else {}
-    signals |= {f"keep/{kept.name}": (kept.signal, kept.unit) for kept in experiment.constraints}
+    signals = ["reward"] if experiment.reward else []
+    signals += [f"keep/{kept.name}" for kept in experiment.constraints]
 
     def measure(share: Sequence[Example]) -> list[tuple[Any, ...]]:
         outputs = decode(policy, share)
         tables = [table for [table] in statistics([outputs], share, metrics)]
-        rewards = [
-            compute_rewards(GenerationVectorEnv(len(share), share, mix), share, outputs)[0] * unit
-            for mix, unit in signals.values()
-        ]
-        return list(zip(outputs, *tables, *rewards, strict=True))
+        return list(zip(outputs, *tables, *_signals(experiment, share, outputs), strict=True))
 
     outputs, *columns = zip(*group.map(measure, rows), strict=True)
     tables, rewards = columns[: len(metrics)], columns[len(metrics) :]
@@ -110,6 +108,21 @@ def validate(
         {"id": row.id, "source": row.source, "output": str(text)} for row, text in zip(rows, outputs, strict=True)
     ]
     return Validation(scores, flags, logged)
+
+
+def _signals(experiment: Experiment, rows: Sequence[Example], outputs: Sequence[str]) -> Iterator[Array]:
+    """Any reward, and then each constraint's signal as it is shown. A judge that is in both reads the outputs once."""
+
+    def pay(mix: Mix) -> tuple[Array, dict[str, Array]]:
+        return compute_rewards(GenerationVectorEnv(len(rows), rows, mix), rows, outputs)
+
+    parts: dict[str, Array] = {}
+    if experiment.reward:
+        rewards, parts = pay(experiment.reward)
+        yield rewards
+    for constraint in experiment.constraints:
+        known = constraint.among(parts)
+        yield constraint.unit * (pay(constraint.signal)[0] if known is None else known)
 
 
 def checkpoint_tolerance(config: Config, cut_off_is_fault: bool = True) -> Tolerance:

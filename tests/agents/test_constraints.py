@@ -96,15 +96,16 @@ def test_a_judge_that_is_both_paid_and_kept_reads_each_sample_once(options, tmp_
 
     monkeypatch.setattr(Judge, "__call__", judge)
     monkeypatch.setattr(Judge, "check", lambda *_: None)
-    options |= {"keep": "unsupported", "samples": 3, "steps": 2, "eval_every": 0}
-    counts, gradients = [], []
+    options |= {"keep": "unsupported", "samples": 3, "steps": 2, "eval_every": 2}
+    counts, logs = [], []
     for name in ("unsupported", "unsupported(strength=training)"):
         read, out = [], tmp_path / str(len(counts))
         rlnlg.train(**options | {"out": out}, reward=f"rouge + {name}")
         counts.append(len(read))
-        gradients.append([row["gradient_norm"] for row in read_rows(out / "metrics.jsonl")])
-    assert counts[1] - counts[0] == 2 * 4 * 3
-    assert gradients[0] == gradients[1]
+        rows = read_rows(out / "metrics.jsonl")
+        logs.append([row.get("gradient_norm") or row["validation/keep/unsupported"] for row in rows])
+    assert counts[1] - counts[0] == 2 * 4 * 3 + 2 * 8  # two steps' samples, and two validations
+    assert logs[0] == logs[1]
 
 
 def test_a_checkpoint_under_its_start_is_never_best_even_after_resuming(options):

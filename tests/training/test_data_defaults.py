@@ -112,10 +112,12 @@ def test_a_task_keeps_its_judges_where_they_can_read_the_data(rows, options, kep
     ],
     ids=str,
 )
-def test_a_records_text_is_paid_for_its_meaning_where_that_judge_is_kept(options, paid):
+def test_a_records_text_is_paid_for_its_meaning_where_that_judge_is_kept(options, paid, capsys):
     mle, rl = stages(TRIPLES, task="data-to-text", **options)
     assert (rl.config.reward, rl.select, mle.reward) == (paid, "reward" if "meaning" in paid else "bleu", None)
     assert rl.reward.fingerprint == load_reward(paid, rl.config.generation).fingerprint
+    is_fallback = "meaning" not in paid and "reward" not in options
+    assert capsys.readouterr().err.count(f"its reward is {paid}") == is_fallback
 
 
 def test_a_judge_that_was_asked_for_is_never_dropped():

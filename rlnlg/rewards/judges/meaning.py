@@ -1,9 +1,8 @@
 """Whether an output says only what its source supports and, where the task asks for it, all that the source says."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +19,6 @@ from rlnlg.rewards.judges.premises import (
     pieces_of,
     sentences_of,
 )
-
-if TYPE_CHECKING:
-    from rlnlg.rewards.learned.inference import InferenceModel
 
 CERTAIN = 20.0
 """The log-odds of a claim that needs no model."""
@@ -140,15 +136,9 @@ def entailment_log_odds(questions: Iterable[tuple[Evidence, Sequence[str]]], mod
     A claim that the evidence states word for word is entailed, and one with no evidence is not.
     """
     asked = [[_question(evidence, normalised(claim)) for claim in claims] for evidence, claims in questions]
-    pairs = tuple(dict.fromkeys(pair for pair in chain.from_iterable(asked) if isinstance(pair, tuple)))
-    answers = _answers(inference_model(model), pairs) if pairs else {}
+    pairs = list(dict.fromkeys(pair for pair in chain.from_iterable(asked) if isinstance(pair, tuple)))
+    answers = dict(zip(pairs, inference_model(model).log_odds(pairs).tolist(), strict=True)) if pairs else {}
     return [[answers[pair] if isinstance(pair, tuple) else pair for pair in row] for row in asked]
-
-
-@lru_cache(maxsize=2)
-def _answers(model: InferenceModel, pairs: tuple[tuple[str, str], ...]) -> dict[tuple[str, str], float]:
-    """Each pair's log-odds. Validation asks the same of a judge twice, if it is both paid and kept."""
-    return dict(zip(pairs, model.log_odds(pairs).tolist(), strict=True))
 
 
 def _question(evidence: Evidence, claim: str) -> tuple[str, str] | float:
