@@ -39,6 +39,8 @@ class Experiment:
     constraints: tuple[Constraint, ...] = ()
     seconds: float | None = None
     """A budget of training time, which then counts in place of the steps."""
+    earlier_steps: int = 0
+    """The steps of the stage that it continues. Its batches follow that stage's, with the next references in turn."""
     given_keys: frozenset[str] = frozenset()
     """The keys that no default may replace: those that the user gave for this stage, or that its checkpoint holds."""
     predates: tuple[str, ...] = ()

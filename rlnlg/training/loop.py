@@ -104,7 +104,7 @@ class Trainer:
         self.agent = self._create_agent(self.rows)  # takes its KL reference before any restoring
         self.optimiser = self.optimiser_type(self.policy, dict(self.agent.named_parameters()), self.config)
         self.batches = Batches(self.rows, self.config)
-        self.best_scores = best.manifest["validation"] if best else None
+        self.best_scores = best.manifest["validation"] if best and not best.manifest.get("stands_in") else None
         self.best_step = best.step if best else None
         self.step = last.step if last else 0
         if last:
@@ -238,7 +238,7 @@ class Trainer:
     def _updates(self, figures: dict[str, float]) -> Journal:
         """Applies the batch's updates, and adds the figures of each as it goes."""
         dropout_seed = np.random.SeedSequence((self.config.seed, self.step, self.group.rank))
-        batch = self.batches.at(self.step)
+        batch = self.batches.at(self.experiment.earlier_steps + self.step)
         passes = self.step * self.config.batch_size / len(self.experiment.splits.train)
         journal = Journal(TrainerState(self.step, self.config.steps, passes, self.group.is_leader), batch.examples[0])
         devices = [self.policy.device] if self.policy.device.type == "cuda" else []
@@ -278,14 +278,19 @@ class Trainer:
         return validation.held_to(experiment.constraints, self.start_scores)
 
     def _record(self, validation: Validation) -> None:
-        """Logs a validation, and saves the `best` checkpoint if it beats the best so far."""
+        """Logs a validation, and saves the `best` checkpoint if it beats the best so far.
+
+        Under constraints, a degenerate start stands in until a checkpoint passes. Otherwise the stage would stand for
+        its last checkpoint, which may break them.
+        """
         is_best = validation.beats(self.best_scores, self.experiment)
-        if is_best:
-            with self._checkpoint("best", validation=validation.scores) as files:
+        is_kept = self.experiment.constraints and all(flag["kind"] != "keep" for flag in validation.flags)
+        if is_best or (is_kept and not self.step):
+            with self._checkpoint("best", validation=validation.scores, stands_in=not is_best) as files:
                 files.write_rows(
                     "outputs.jsonl", ({"id": row["id"], "output": row["output"]} for row in validation.outputs)
                 )
-            self.best_scores, self.best_step = validation.scores, self.step
+            self.best_scores, self.best_step = validation.scores if is_best else None, self.step
         figures = {f"validation/{name}": value for name, value in validation.shown.items()}
         self.log.add(self.step, {**figures, "flags": [flag["kind"] for flag in validation.flags]})
         self.log.add_samples(self.step, evenly_spaced(validation.outputs, SAMPLES_LOGGED))

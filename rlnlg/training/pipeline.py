@@ -1,5 +1,6 @@
 """A whole run: an MLE stage, an RL stage from its best checkpoint, the control, and their comparison on test."""
 
+import math
 import re
 import time
 from collections.abc import Sequence
@@ -137,9 +138,22 @@ def _train_control(mle: Experiment, rl: Experiment, store: Store, workers: Worke
     last = open_checkpoint(store / "rl", "last")
     seconds = last.history[-1]["seconds"] if last else 0.0
     control = mle.with_settings(model=rl.config.model, seed=mle.config.seed + 1, minutes=None, patience=0)
+    if not mle.predates:
+        control = _continuing(control, rl, store / "mle", seconds)
     control = replace(control, model=rl.model, seconds=seconds, callbacks=rl.callbacks, follows=True, later_steps=0)
     _prepare_stage_folder(control, store, "control")
     train_stage(control, store / "control", workers)
+
+
+def _continuing(control: Experiment, rl: Experiment, mle_folder: Store, seconds: float) -> Experiment:
+    """The control, with the batches that follow MLE's, and a learning rate that falls within the time that it has."""
+    history = rl.model.checkpoint.history if rl.model.checkpoint else []
+    control = replace(control, earlier_steps=sum(stage["steps"] for stage in history if not stage["rewards"]))
+    mle = open_checkpoint(mle_folder, "last")
+    if not (mle and mle.step and control.config.schedule in ("linear", "cosine")):
+        return control
+    steps = math.ceil(seconds / mle.history[-1]["seconds"] * mle.step)
+    return control.with_settings(decay_steps=max(min(control.config.decay_steps, steps), 1))
 
 
 def _prepare_stage_folder(stage: Experiment, store: Store, name: str) -> None:

@@ -119,6 +119,20 @@ def test_a_checkpoint_under_its_start_is_never_best_even_after_resuming(options)
     assert [result["best_step"] for result in results] == [0, 0]
 
 
+@pytest.mark.parametrize(("later_flags", "best_step"), [(["length"], 0), ([], 2)])
+def test_a_degenerate_start_is_best_until_a_checkpoint_passes_whatever_that_scores(
+    later_flags, best_step, options, monkeypatch
+):
+    def validation(reward, kinds):
+        flags = [{"kind": kind, "message": ""} for kind in kinds]
+        return Validation({"reward": reward, "keep/rouge1": 1}, flags, [{"id": "0", "source": "", "output": ""}])
+
+    results = iter([validation(2, ["repetition"]), validation(3, ["length"]), *[validation(1, later_flags)] * 2])
+    monkeypatch.setattr("rlnlg.training.loop.validate", lambda *_: next(results))
+    options |= {"reward": has_cat, "keep": "rouge1", "eval_every": 1}
+    assert [rlnlg.train(**options, steps=steps)["best_step"] for steps in (1, 2)] == [0, best_step]
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -1,10 +1,12 @@
 """What a run sets RL against by default: the control, the starting model, and each one's best decoding."""
 
 import json
+import math
 
 import pytest
 
 import rlnlg
+from rlnlg.agents.mle import reference_loss
 from rlnlg.storage.store import DECODING
 from tests.tiny import generate_alone, load_alone, read_rows, toy_rows
 
@@ -89,3 +91,22 @@ def test_data_without_references_has_no_control(options):
 def test_only_a_run_takes_a_runs_keys(key, options):
     with pytest.raises(rlnlg.UserError, match=f"{key}: only `rlnlg run` uses it"):
         rlnlg.train(**options, agent="rloo", **{key: True})
+
+
+def test_the_control_goes_on_to_the_next_references_and_anneals_within_its_time(options, monkeypatch):
+    def recorded(policy, encoding, batch):
+        taught.append(batch.references)
+        return reference_loss(policy, encoding, batch)
+
+    taught = []
+    monkeypatch.setattr("rlnlg.agents.mle.reference_loss", recorded)
+    rows = [{"source": row["source"], "references": ["cat", "dog", "red"]} for row in toy_rows(4)]
+    schedule = {"schedule": "cosine", "decay_steps": 10**6, "eval_every": 0, "order": "file", "tune_decoding": False}
+    rlnlg.run(**options | schedule | {"data": rows, "validation": rows, "test": toy_rows(4, 3)})
+    assert [references[0] for references in taught[:3]] == ["cat", "dog", "red"]
+
+    def stage(name):
+        return json.loads((options["out"] / name / "last/rlnlg.json").read_text())
+
+    mle, rl = (stage(name)["history"][-1]["seconds"] for name in ("mle", "rl"))
+    assert stage("control")["config"]["decay_steps"] == math.ceil(rl / mle * 2)
