@@ -30,7 +30,7 @@ class Tolerance:
     """The percentage of outputs that the length limit may end."""
     drop: float = 0.25
     """The share of another metric that a gain in the primary one may cost."""
-    meaning: float = 3.0
+    meaning: float = 2.0
     """This and the next two are the points by which that judge may find a system worse."""
     unsupported: float = 2.0
     grammar: float = 3.0
@@ -122,7 +122,7 @@ TASKS = {
             "batch_tokens": 10240,
         },
         # Simplifying means rewording and dropping details, which cost meaning even where all that is said is true.
-        tolerance=Tolerance(length=(0.6, 1.5), repetition=2.0, rewording=7.0),
+        tolerance=Tolerance(length=(0.6, 1.5), repetition=2.0, meaning=3.0, rewording=7.0),
         instruction="Rewrite this text in simpler words. Keep its meaning.\n\nText: {source}\n\nSimpler text:",
         judges=("meaning", "unsupported", "omitted", "grammar"),
     ),
@@ -140,7 +140,7 @@ TASKS = {
         },
         # Coverage pays as much for an entity in the wrong role, or in a clause that repeats another.
         judged_reward="bleu + 0.5*meaning",
-        tolerance=Tolerance(length=(0.6, 1.5), duplicates=50.0, drop=0.2),
+        tolerance=Tolerance(length=(0.6, 1.5), duplicates=50.0, drop=0.2, meaning=3.0),
         instruction="Describe all of this data in plain prose.\n\nData: {source}\n\nDescription:",
         judges=("meaning", "unsupported", "omitted", "grammar"),
     ),

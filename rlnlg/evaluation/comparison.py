@@ -8,23 +8,16 @@ from rlnlg.config import TASKS
 from rlnlg.evaluation.baselines import baselines_for
 from rlnlg.evaluation.damage import judge_flags, metric_drops, possible_damage, share_that_differs
 from rlnlg.evaluation.degeneracy import Diagnostics, diagnose, faults
+from rlnlg.evaluation.differences import Differences
 from rlnlg.evaluation.entries import Entry, budget, seen_in_training, unseen_rows, was_rewarded_with
 from rlnlg.evaluation.habits import pattern_flags, style_flags
 from rlnlg.evaluation.headings import short_names
-from rlnlg.evaluation.measurements import Measurements, by_entry, one_reference_each
+from rlnlg.evaluation.measurements import Measurements, by_entry, one_reference_each, with_enough_judged
 from rlnlg.evaluation.notes import row_notes, unread, unread_notes
 from rlnlg.evaluation.results import ComparedSystem, Comparison, Pair, Score, Verdict
 from rlnlg.evaluation.reward_metrics import gain
 from rlnlg.evaluation.scoring import statistics
-from rlnlg.evaluation.significance import (
-    SIGNIFICANCE,
-    Difference,
-    Estimate,
-    difference,
-    estimates,
-    holm,
-    source_numbers,
-)
+from rlnlg.evaluation.significance import SIGNIFICANCE, Difference, difference, estimates, holm
 from rlnlg.evaluation.verdicts import RIVALS, conclusions, figures, reward_findings, verdict
 from rlnlg.metrics.metric import Metric
 from rlnlg.rewards.guard import Flag
@@ -50,7 +43,7 @@ def compare_measured(measured: Measurements, rewards: Sequence[str] = (), all_pa
     if not unseen:
         _withhold_verdicts(comparison)
     elif len(unseen) < len(measured.examples):
-        judged = _Comparer(measured.of_rows(unseen))
+        judged = _Comparer(with_enough_judged(measured.of_rows(unseen)))
         _take_verdicts_from(judged.compare(rewards), comparison)
     if all_pairs and unseen:
         comparison["pairs"] = judged.pairs()
@@ -82,13 +75,11 @@ class _Comparer:
         self.entries = measured.entries
         self.first = measured.entries[0]
         self.primary = measured.metrics[0]
-        self.directions = {metric.name: metric.higher_is_better for metric in measured.metrics}
         self.short_names = short_names([entry.name for entry in self.entries])
         self.tolerance = TASKS[measured.task].tolerance
         self.trivial_baselines = baselines_for(measured.task, measured.examples)[:1]
-        self.sources = source_numbers(measured.examples)
         self.references = one_reference_each(measured.examples)
-        self.estimates = self._bootstrap()
+        self.differences = Differences(measured)
 
         norms = self.references or [row.source for row in measured.examples]
         outputs = [texts for entry in self.entries for texts in entry.outputs]
@@ -97,7 +88,7 @@ class _Comparer:
 
     def compare(self, rewards: Sequence[str]) -> Comparison:
         """Scores every entry, judges each against its opponent, and puts the findings into words."""
-        by_metric = {metric.name: self._scores(metric.name) for metric in self.measured.metrics}
+        by_metric = {metric.name: self.differences.scores(metric.name) for metric in self.measured.metrics}
         systems = []
         for index in range(len(self.entries)):
             scores = {name: by_metric[name][index] for name in by_metric}
@@ -115,44 +106,14 @@ class _Comparer:
 
     def pairs(self) -> list[Pair]:
         """The difference between each two systems on the primary metric. Baselines are left out."""
-        own = zip(self.entries, self.estimates[self.primary.name], strict=True)
-        pairs = list(combinations([(entry.name, estimate) for entry, estimate in own if entry.role != "baseline"], 2))
-        changes = [self._difference(later, earlier) for (_, earlier), (_, later) in pairs]
+        own = [index for index, entry in enumerate(self.entries) if entry.role != "baseline"]
+        pairs = list(combinations(own, 2))
+        changes = [self.differences.between(self.primary.name, later, earlier) for earlier, later in pairs]
         corrected = holm([change["p"] for change in changes])
         return [
-            Pair(system=later, against=earlier, **change, p_holm=p_holm)
-            for ((earlier, _), (later, _)), change, p_holm in zip(pairs, changes, corrected, strict=True)
+            Pair(system=self.entries[later].name, against=self.entries[earlier].name, **change, p_holm=p_holm)
+            for (earlier, later), change, p_holm in zip(pairs, changes, corrected, strict=True)
         ]
-
-    def _bootstrap(self) -> dict[str, list[Estimate]]:
-        """An estimate for each metric and entry, all from one set of resamples."""
-        metrics = self.measured.metrics
-        scored_tables = [(metric.score, tables) for metric in metrics for tables in self.measured.tables[metric.name]]
-        in_order = iter(estimates(scored_tables, self.sources))
-        return {metric.name: [next(in_order) for _ in self.entries] for metric in metrics}
-
-    def _difference(self, system: Estimate, other: Estimate) -> Difference:
-        return difference(system, other, int(self.sources.max()) + 1)
-
-    def _scores(self, metric: str, against: int = 0) -> list[Score]:
-        """Each entry's score under a metric, with its difference from one entry's."""
-        entry_estimates = self.estimates[metric]
-        differences = [self._difference(estimate, entry_estimates[against]) for estimate in entry_estimates]
-        corrected = self._holm_corrected([change["p"] for change in differences])
-        scores = []
-        for estimate, change, p_holm in zip(entry_estimates, differences, corrected, strict=True):
-            score = Score(score=estimate.score, signature=self.measured.signatures[metric], **change, p_holm=p_holm)
-            score["higher_is_better"] = self.directions[metric]
-            if len(estimate.seeds) > 1:
-                score["seeds"] = estimate.seeds.tolist()
-            scores.append(score)
-        return scores
-
-    def _holm_corrected(self, p_values: Sequence[float]) -> list[float]:
-        """Each entry's p-value after Holm's correction, which is over the systems and not baselines or the control."""
-        family = [index for index, entry in enumerate(self.entries) if index > 0 and entry.role == "system"]
-        corrected = dict(zip(family, holm([p_values[index] for index in family]), strict=True))
-        return [corrected.get(index, p) for index, p in enumerate(p_values)]
 
     def _system(self, index: int, scores: dict[str, Score]) -> ComparedSystem:
         """All that the comparison says about one entry."""
@@ -181,8 +142,10 @@ class _Comparer:
             return f"; meaning was not checked ({self.measured.unchecked})"
         if system["verdict"] != "better":
             return ""
-        damage = " or ".join(possible_damage(self.measured, system["metrics"], self._share_that_differs(index)))
-        return damage and f"; these rows cannot rule out that, against {self.first.name}, {damage}"
+        scores = self.differences.of_these_runs(index)
+        damage = " or ".join(possible_damage(self.measured, index, scores, self._share_that_differs(index)))
+        against = "the references" if self.measured.reference_tables else self.first.name
+        return damage and f"; these rows cannot rule out that, against {against}, {damage}"
 
     def _opponent(self, index: int) -> int:
         """The entry that one must beat: the strongest of the first, the control and the start, or else the first."""
@@ -190,13 +153,13 @@ class _Comparer:
             return 0
         rivals = [rival for rival, entry in enumerate(self.entries) if rival == 0 or entry.role in RIVALS]
         rivals = [rival for rival in rivals if not self._start_flags(rival)]
-        return max(rivals, key=lambda rival: gain(self.estimates[self.primary.name][rival].score, self.primary))
+        return max(rivals, key=lambda rival: gain(self.differences.score(self.primary.name, rival), self.primary))
 
     def _start_flags(self, index: int) -> list[Flag]:
         """The judges' flags, if the entry is the starting model. Overlap metrics may pay it well for broken text."""
         if self.entries[index].role != "start":
             return []
-        scores = {judge.name: self._scores(judge.name)[index] for judge in self.measured.judges.values()}
+        scores = self.differences.of_these_runs(index)
         return list(judge_flags(self.measured, index, scores, share=1))  # a smaller margin would spare RL an opponent
 
     def _verdict_and_flags(self, index: int, scores: dict[str, Score]) -> tuple[Verdict | None, list[Flag]]:
@@ -213,26 +176,33 @@ class _Comparer:
             damage = self._start_flags(index)
             return verdict(score, self.primary, is_degraded=has_new_fault or bool(damage)), [*damage, *surface_flags]
 
-        damage = self._damage(index, scores)
-        decisive = score
+        damage = self._damage(index)
+        decisive = {0: score}
         if opponent := self._opponent(index):
-            against = {name: self._scores(name, opponent)[index] for name in scores}
-            decisive = against[self.primary.name]
+            decisive[opponent] = self.differences.scores(self.primary.name, opponent)[index]
             prefix = f"against {self.entries[opponent].name}, "
             damage = damage or [
-                Flag(kind=flag["kind"], message=prefix + flag["message"])
-                for flag in self._damage(index, against, opponent)
+                Flag(kind=flag["kind"], message=prefix + flag["message"]) for flag in self._damage(index, opponent)
             ]
-        outcome = verdict(decisive, self.primary, is_degraded=has_new_fault or bool(damage))
+        outcome = verdict(decisive[opponent], self.primary, is_degraded=has_new_fault or bool(damage))
 
-        styles = style_flags(entry.outputs[0], self.first.outputs[0], self.first.name)
-        if styles and isinstance(self.primary, Metric):
-            alike = self._difference_in_one_style(index, self.primary)
-            styles[-1]["message"] += f" (written alike: {figures(alike, self.primary)})"
-            is_due_to_style = alike["p"] >= SIGNIFICANCE or alike["delta"] * score["delta"] < 0
-            if outcome and is_due_to_style:
+        styles = []
+        for rival, change in decisive.items():
+            flags, is_due_to_style = self._style_flags(index, rival, change)
+            styles += flags
+            if outcome and is_due_to_style and (rival == opponent or outcome != "worse"):
                 outcome = "no evidence"
         return outcome, [*damage, *surface_flags, *styles]
+
+    def _style_flags(self, index: int, against: int, change: Score) -> tuple[list[Flag], bool]:
+        """Flags for a case or tokenisation that another entry lacks, and whether their difference may be due to it."""
+        other = self.entries[against]
+        flags = style_flags(self.entries[index].outputs[0], other.outputs[0], other.name)
+        if not (flags and isinstance(self.primary, Metric)):
+            return flags, False
+        alike = self._difference_in_one_style(index, against, self.primary)
+        flags[-1]["message"] += f" (written alike: {figures(alike, self.primary)})"
+        return flags, alike["p"] >= SIGNIFICANCE or alike["delta"] * change["delta"] < 0
 
     def _surface_faults(self, index: int) -> list[tuple[Flag, bool]]:
         """The flags of each of an entry's runs, and whether each is new or notably worse than in the first system."""
@@ -256,8 +226,9 @@ class _Comparer:
             return pattern_flags(outputs, self.references, first_outputs, "references")
         return pattern_flags(outputs, first_outputs, first_outputs, self.first.name)
 
-    def _damage(self, index: int, scores: dict[str, Score], against: int = 0) -> list[Flag]:
-        """Flags for the judges and the other metrics that find an entry worse. `scores` has its differences."""
+    def _damage(self, index: int, against: int = 0) -> list[Flag]:
+        """Flags for the judges and the other metrics that find an entry worse than another."""
+        scores = self.differences.of_these_runs(index, against)
         return [
             *judge_flags(self.measured, index, scores, self._share_that_differs(index, against)),
             *metric_drops(self.measured, scores),
@@ -266,25 +237,24 @@ class _Comparer:
     def _share_that_differs(self, index: int, against: int = 0) -> float:
         return share_that_differs(self.entries[index], self.entries[against]) if self.measured.judges else 1.0
 
-    def _difference_in_one_style(self, index: int, metric: Metric) -> Difference:
-        """The difference from the first entry, with every text lower-cased and detokenised."""
+    def _difference_in_one_style(self, index: int, against: int, metric: Metric) -> Difference:
+        """The difference from another entry, with every text lower-cased and detokenised."""
         examples = [
             replace(row, source=_one_style(row.source), references=tuple(map(_one_style, row.references)))
             for row in self.measured.examples
         ]
         scored_tables = []
-        for entry in (self.entries[index], self.first):
+        for entry in (self.entries[index], self.entries[against]):
             outputs = [list(map(_one_style, texts)) for texts in entry.outputs]
             [tables] = statistics(outputs, examples, [metric])
             scored_tables.append((metric.score, tables))
-        system, first = estimates(scored_tables, self.sources)
-        return self._difference(system, first)
+        system, other = estimates(scored_tables, self.differences.sources)
+        return difference(system, other)
 
     def _versus_rivals(self, index: int) -> dict[str, Difference]:
         """The differences from the trivial baseline, the control and the start, on the primary metric."""
-        entry_estimates = self.estimates[self.primary.name]
         return {
-            entry.name: self._difference(entry_estimates[index], entry_estimates[rival])
+            entry.name: self.differences.between(self.primary.name, index, rival)
             for rival, entry in enumerate(self.entries)
             if rival != index and (entry.role in RIVALS or entry.runs[0].spec in self.trivial_baselines)
         }

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
+import numpy as np
+
 from rlnlg.config import TASKS
 from rlnlg.evaluation.entries import Entry
 from rlnlg.evaluation.measurements import Measurements, changed_rows, picked
@@ -17,7 +19,7 @@ LEAST_RISE = 0.01
 """The least rise in a cost that is flagged, as a share of its scale. A share of a cost near zero is no margin."""
 USUAL_SHARE = 0.75
 """The judges' margins suit systems that differ on at least this share of the rows."""
-FLAG_KINDS = {"meaning": "meaning", "unsupported": "meaning", "grammar": "grammar"}
+FLAG_KINDS = {"meaning": "meaning", "unsupported": "meaning", "faithfulness": "meaning", "grammar": "grammar"}
 
 
 def movement(name: str, score: Score) -> str:
@@ -64,32 +66,36 @@ def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score],
     """
     for kind, judge, margin in _margins(measured, scores):
         if measured.reference_tables:
-            message = _below_references(measured, entry, judge, margin)
+            score, rows = _against_references(measured, entry, judge)
+            before = score["score"] - score["delta"]
+            message = (
+                f"{judge.name} is {score['score']:.1f} in {rows} rewritten outputs, against {before:.1f} in references"
+            )
         else:
             score = scores[judge.name]
-            loss = -gain(score["delta"], judge)
-            where = f", in the {share:.0%} of rows that differ" if loss <= margin else ""
-            is_worse = score["p"] < SIGNIFICANCE and share > 0 and loss > _shrunk(margin, share)
-            message = movement(judge.name, score) + where if is_worse else None
-        if message:
+            where = f", in the {share:.0%} of rows that differ" if -gain(score["delta"], judge) <= margin else ""
+            message, margin = movement(judge.name, score) + where, _shrunk(margin, share)
+        if score["p"] < SIGNIFICANCE and -gain(score["delta"], judge) > margin:
             yield Flag(kind=FLAG_KINDS[kind], message=message)
 
 
 def _shrunk(margin: float, share: float) -> float:
-    return margin * min(share / USUAL_SHARE, 1)
+    return margin * min(share / USUAL_SHARE, 1) if share else np.inf
 
 
-def possible_damage(measured: Measurements, scores: Mapping[str, Score], share: float) -> Iterator[str]:
+def possible_damage(measured: Measurements, entry: int, scores: Mapping[str, Score], share: float) -> Iterator[str]:
     """Each judge's worst change within its interval, where that is past the margin.
 
     A flag needs evidence of damage, so on few rows the lack of one is no evidence of safety.
     """
-    if measured.reference_tables:
-        return
     for _, judge, margin in _margins(measured, scores):
-        worst = min(scores[judge.name]["ci"], key=lambda end: gain(end, judge))
-        if -gain(worst, judge) > _shrunk(margin, share):
-            yield f"{judge.name} {'rose' if worst > 0 else 'fell'} by {abs(worst):.1f}"
+        if measured.reference_tables:
+            score, _ = _against_references(measured, entry, judge)
+        else:
+            score, margin = scores[judge.name], _shrunk(margin, share)
+        worst = min(score["ci"], key=lambda end: gain(end, judge))
+        if -gain(worst, judge) > margin:
+            yield f"{judge.name} {'rose' if worst > 0 else 'fell'} by {min(abs(worst), judge.scale):.1f}"
 
 
 def _margins(measured: Measurements, scores: Mapping[str, Score]) -> list[tuple[str, JudgeMetric, float]]:
@@ -99,11 +105,15 @@ def _margins(measured: Measurements, scores: Mapping[str, Score]) -> list[tuple[
     # Against a copy, only the references' level counts. Otherwise more unsupported content forfeits the allowance.
     if measured.reference_tables or not unsupported or scores[unsupported.name]["delta"] <= margins["unsupported"]:
         margins["meaning"] += margins["rewording"]
-    return [(kind, measured.judges[kind], margins[kind]) for kind in FLAG_KINDS if kind in measured.judges]
+    if not unsupported:  # they are one measure
+        margins["faithfulness"] = margins["unsupported"]
+    return [
+        (kind, measured.judges[kind], margins[kind]) for kind in FLAG_KINDS if kind in measured.judges.keys() & margins
+    ]
 
 
-def _below_references(measured: Measurements, entry: int, judge: JudgeMetric, margin: float) -> str | None:
-    """A message if a judge finds an entry worse than the references, where the first system only copies.
+def _against_references(measured: Measurements, entry: int, judge: JudgeMetric) -> tuple[Score, int]:
+    """An entry's score and its difference from the references', for where the first system only copies, and its rows.
 
     No rewriting keeps meaning as a copy does, so the references set the level. Only the rows that the entry rewrote
     count, or its copies would hide the damage in the rest.
@@ -112,14 +122,8 @@ def _below_references(measured: Measurements, entry: int, judge: JudgeMetric, ma
     rewritten = _rows_that_differ(measured.entries[entry], measured.entries[0])
     rows = [row for row in sorted(rewritten) if reference_table[row, 1]]  # those in the judge's sample
     if not rows:
-        return None
+        return Score(score=0.0, signature="", delta=0.0, ci=[0.0, 0.0], p=1.0), 0
     sources = source_numbers(picked(measured.examples, rows))
     tables = [table[rows] for table in measured.tables[judge.name][entry]]
     system, references = estimates([(judge.score, tables), (judge.score, [reference_table[rows]])], sources)
-    change = difference(system, references, int(sources.max()) + 1)
-    if change["p"] >= SIGNIFICANCE or -gain(change["delta"], judge) <= margin:
-        return None
-    return (
-        f"{judge.name} is {system.score:.1f} in {len(rows)} rewritten outputs, "
-        f"against {references.score:.1f} in references"
-    )
+    return Score(score=system.score, signature="", **difference(system, references, across_seeds=False)), len(rows)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, count, filterfalse
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -67,10 +68,16 @@ def read_entries(systems: Sequence[SystemSpec] | Mapping[str, SystemSpec]) -> li
             groups[name].runs += runs
             continue
         is_baseline = isinstance(spec, str) and spec in BASELINES
-        entries.append(Entry(name or runs[0].name, runs, "baseline" if is_baseline else "system"))
+        entries.append(Entry(_unused(name or runs[0].name, entries), runs, "baseline" if is_baseline else "system"))
         if name:
             groups[name] = entries[-1]
     return entries
+
+
+def _unused(name: str, entries: Sequence[Entry]) -> str:
+    """The name, with a number if an earlier entry has it. A verdict refers to a system by its name."""
+    taken = {entry.name for entry in entries}
+    return next(filterfalse(taken.__contains__, chain([name], (f"{name}-{number}" for number in count(2)))))
 
 
 def _named(spec: SystemSpec) -> tuple[str | None, SystemSpec]:

@@ -20,6 +20,8 @@ from rlnlg.terminal import say
 EXTRACTS = ("copy", "lead-3", "oracle")
 LEAST_COPIES = 0.95
 """A file with this share of a baseline's outputs is that baseline."""
+LEAST_JUDGED = 0.9
+"""The least share of its usual sample that a judge must have read of the rows that a verdict rests on."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,16 @@ def measure(
         unchecked=unchecked,
     )
     return replace(measured, reference_tables=_judge_references(measured, workers))
+
+
+def with_enough_judged(subset: Measurements) -> Measurements:
+    """Measures some of the rows again, if the judges' sample of all the rows holds too few of them."""
+    for judge in subset.judges.values():
+        judged = subset.tables[judge.name][0][0][:, 1].sum()
+        if judged < LEAST_JUDGED * len(judge.sample(len(subset.examples))):
+            again = measure(subset.entries, subset.examples, subset.metrics, subset.task)
+            return replace(again, unchecked=subset.unchecked)
+    return subset
 
 
 def _minor_runs(entries: Sequence[Entry], primary: Scorer, tables: Sequence[Sequence[Array]]) -> list[int]:

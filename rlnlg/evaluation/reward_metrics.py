@@ -157,7 +157,8 @@ def default_judges(metrics: Sequence[Scorer], context: Context, is_default_list:
     elif is_default_list and task.judges:
         names = [kind for kind in task.judges if kind not in named]
     else:
-        return DefaultJudges(obstacle=NOT_ASKED if task.can_alter_meaning else None)
+        is_checked = named.keys() & {"unsupported", "faithfulness"} and "omitted" not in task.judges
+        return DefaultJudges(obstacle=NOT_ASKED if task.can_alter_meaning and not is_checked else None)
     try:
         return DefaultJudges(cast(list[JudgeMetric], load_metrics(names, context)))
     except UserError as error:

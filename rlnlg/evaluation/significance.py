@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, TypedDict
 
 import numpy as np
@@ -19,6 +20,8 @@ SMALLEST_P = 2 / (RESAMPLES + 1)
 """What p is when no resample goes against a difference. The true value may be smaller."""
 FEW_SOURCES = 100
 """With fewer sources than this, a percentile interval is too narrow to keep its level."""
+FEW_CHANGES = 40
+"""Where two systems differ on fewer sources than this, the bootstrap finds too many differences significant."""
 
 
 class Difference(TypedDict):
@@ -35,6 +38,8 @@ class Estimate:
 
     seeds: Array  # the score of each of its runs
     draws: Array  # their mean, in each resample of the sources
+    statistics: Array  # (sources, statistics): each source's totals, as a mean over the runs
+    scoring: Callable[[Array], Array]
 
     @property
     def score(self) -> float:
@@ -51,13 +56,16 @@ def estimates(
     systems: Sequence[tuple[Callable[[Array], Array], Sequence[Array]]], sources: NDArray[np.int64]
 ) -> list[Estimate]:
     """An estimate for each pair of a metric's scoring function and the tables of a system's runs."""
-    totals = iter(resampled_totals([_by_source(table, sources) for _, tables in systems for table in tables]))
+    by_source = [[_by_source(table, sources) for table in tables] for _, tables in systems]
+    totals = iter(resampled_totals(list(chain.from_iterable(by_source))))
     return [
         Estimate(
             seeds=np.array([score(table.sum(0)) for table in tables]),
             draws=np.mean([score(resampled) for resampled in islice(totals, len(tables))], axis=0),
+            statistics=np.mean(statistics, axis=0),
+            scoring=score,
         )
-        for score, tables in systems
+        for (score, tables), statistics in zip(systems, by_source, strict=True)
     ]
 
 
@@ -82,24 +90,49 @@ def resampled_totals(tables: Sequence[Array]) -> list[Array]:
     return np.split(np.vstack(totals), table_ends[:-1], axis=1)
 
 
-def difference(system: Estimate, other: Estimate, sources: int) -> Difference:
+def difference(system: Estimate, other: Estimate, across_seeds: bool = True) -> Difference:
     """A system's score less another's, with a 95% percentile interval and a two-sided p-value.
 
-    Ties count against the difference. `sources` is the number of distinct sources.
+    Ties count against the difference. With `across_seeds`, the variation between each one's seeds counts too.
     """
+    sources = len(system.statistics)
     delta = system.score - other.score
     plain = system.draws - other.draws
     # With few sources the more cautious of two counts: widening is right for smooth scores, but would break up ties.
     widened = [delta + (plain - delta) * _student_widening(sources)] if 1 < sources < FEW_SOURCES else []
     deltas = np.array([plain, *widened])  # (1 or 2, resamples)
-    if system is not other:
+    if across_seeds and system is not other:
         deltas = deltas + _seed_variation([system.seeds, other.seeds])
     deltas = deltas.round(9)  # equal totals can differ in their last bits
     contrary = int(np.minimum((deltas <= 0).sum(1), (deltas >= 0).sum(1)).max())
-    # A few sources that all agree would otherwise look certain; no paired test can say less than 2 / 2^n.
-    p = min(max((contrary + 1) * SMALLEST_P, 2.0 ** (1 - sources)), 1.0)
+    p = min(max((contrary + 1) * SMALLEST_P, _least_p(system, other)), 1.0)
     lows, highs = np.quantile(deltas, [0.025, 0.975], axis=1)
     return Difference(delta=delta, ci=[float(lows.min()), float(highs.max())], p=float(p))
+
+
+def _least_p(system: Estimate, other: Estimate) -> float:
+    """The p-value of a randomisation test, where the two differ on so few sources that the bootstrap's is too small.
+
+    It is the share of the ways to swap those sources between the two that leave them at least as far apart.
+    """
+    changes = (system.statistics - other.statistics).round(9)
+    changes = changes[changes.any(axis=1)]
+    if not 0 < len(changes) < FEW_CHANGES:
+        return 0.0
+    moved = _swaps(len(changes)) @ changes
+    ours, theirs = system.statistics.sum(0), other.statistics.sum(0)
+    gaps = abs(system.scoring(ours - moved) - system.scoring(theirs + moved)).round(9)
+    return float(np.mean(gaps >= gaps[0]))
+
+
+@lru_cache(maxsize=8)
+def _swaps(sources: int) -> Array:
+    """Ways to choose among the sources, as rows of 0 and 1: all of them, or a seeded sample. The first chooses none."""
+    if 2**sources <= RESAMPLES:
+        return (np.arange(2**sources)[:, None] >> np.arange(sources) & 1).astype(float)
+    swaps = np.random.default_rng(3).integers(2, size=(RESAMPLES, sources)).astype(float)
+    swaps[0] = 0
+    return swaps
 
 
 def _student_widening(sources: int) -> Array:

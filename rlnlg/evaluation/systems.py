@@ -61,10 +61,12 @@ class System:
         if is_loaded_model(spec):
             name = name or "model"
             spec = saved_copy(spec)
+        elif isinstance(spec, Iterable) and not (isinstance(spec, str) or callable(spec)):
+            spec = list(spec)
         self.spec: Any = os.fspath(spec) if isinstance(spec, os.PathLike) else spec
         self.name: str = name or (self.spec if isinstance(self.spec, str) else getattr(spec, "__name__", "outputs"))
         is_model = isinstance(self.spec, str) and self.spec not in BASELINES and not is_file(self.spec)
-        self.column = self.spec.removeprefix(COLUMN) if is_model and self.spec.startswith(COLUMN) else None
+        self.column = str(self.spec).removeprefix(COLUMN) if is_model and str(self.spec).startswith(COLUMN) else None
         is_model = is_model and self.column is None
         self.model = ModelLocation.find(str(self.spec)) if is_model else None
         if unknown := self.options.keys() - set(OWN_KEYS if is_model else ()):

@@ -89,7 +89,7 @@ def partly_right(count):
 
 
 def test_each_verdict_and_the_correction_for_trying_many_systems():
-    systems = {name: partly_right(count) for name, count in {"first": 20, "a": 24, "b": 40, "c": 2, "d": 20}.items()}
+    systems = {name: partly_right(count) for name, count in {"first": 20, "a": 26, "b": 40, "c": 2, "d": 20}.items()}
     assert rlnlg.compare([systems["first"], systems["a"]], ROWS)["systems"][1]["verdict"] == "better"
     found = rlnlg.compare(systems, ROWS)["systems"]
     assert [one["verdict"] for one in found[:5]] == [None, "no evidence", "better", "worse", "no evidence"]

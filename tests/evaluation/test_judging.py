@@ -87,11 +87,11 @@ def test_rows_that_two_systems_share_do_not_hide_the_damage_in_the_rest(alike, f
     old = [f"old {row}" for row in range(100)]
     new = [*old[:alike], *["new"] * (100 - alike)]
     share = share_that_differs(SimpleNamespace(outputs=[new]), SimpleNamespace(outputs=[old]))
-    judges = {"grammar": SimpleNamespace(name="grammar", higher_is_better=True)}
+    judges = {"grammar": SimpleNamespace(name="grammar", higher_is_better=True, scale=100)}
     measured = SimpleNamespace(task="simplify", judges=judges, reference_tables={})
     scores = {"grammar": {"score": 92, "delta": -2, "p": 0.001, "ci": [-2.1, -1.9]}}
     assert [flag["kind"] for flag in judge_flags(measured, 1, scores, share)] == flags
-    assert list(possible_damage(measured, scores, share)) == ["grammar fell by 2.1"] * len(flags)
+    assert list(possible_damage(measured, 1, scores, share)) == ["grammar fell by 2.1"] * len(flags)
 
 
 @pytest.mark.parametrize("false_rows", [0, 2])

@@ -9,9 +9,14 @@ from rlnlg.evaluation.significance import Estimate, difference, estimates, holm,
 EXAMPLES, PAIRS = 200, 2000
 
 
+def total(totals):
+    return totals[..., 0]
+
+
 def estimate(runs):
     """From per-example scores (examples, seeds)."""
-    return Estimate(runs.mean(0), resampled_totals([runs])[0].mean(1) / len(runs))
+    [found] = estimates([(total, [run[:, None] / len(runs) for run in runs.T])], np.arange(len(runs)))
+    return found
 
 
 def share_significant(seeds=1, seed_spread=0.0, shift=0.0):
@@ -23,8 +28,9 @@ def share_significant(seeds=1, seed_spread=0.0, shift=0.0):
     found = 0
     for part in np.split(scores, 8, axis=1):
         draws = resampled_totals([part.mean(-1).reshape(EXAMPLES, -1)])[0].T.reshape(-1, 2, 10_000) / EXAMPLES
-        for means, own in zip(part.mean(0), draws, strict=True):
-            found += difference(Estimate(means[1], own[1]), Estimate(means[0], own[0]), EXAMPLES)["p"] < 0.05
+        for pair, own in zip(part.swapaxes(0, 1), draws, strict=True):
+            first, second = (Estimate(pair[:, n].mean(0), own[n], pair[:, n, :1], total) for n in (0, 1))
+            found += difference(second, first)["p"] < 0.05
     print(f"{seeds} seeds, spread {seed_spread}, shift {shift}: {found / PAIRS:.2%}")
     return found / PAIRS
 
@@ -45,7 +51,7 @@ def test_a_shift_of_three_standard_errors_is_usually_found():
 def test_the_interval_and_p_value_agree_with_normal_theory():
     gains = np.random.default_rng(1).normal(size=(400, 1))
     gains = (gains - gains.mean()) / gains.std() + 0.1  # two standard errors
-    found = difference(estimate(gains), estimate(gains * 0), 400)
+    found = difference(estimate(gains), estimate(gains * 0))
     assert found["ci"] == pytest.approx((0.1 - 0.098, 0.1 + 0.098), abs=0.004)
     assert found["p"] == pytest.approx(math.erfc(2 / math.sqrt(2)), abs=0.01)
 
@@ -53,7 +59,7 @@ def test_the_interval_and_p_value_agree_with_normal_theory():
 def test_with_no_noise_from_examples_the_interval_is_students():
     runs = np.tile([9.0, 10.0, 11.0], (50, 1))
     reach = 4.303 / math.sqrt(3)
-    assert difference(estimate(runs), estimate(runs * 0), 50)["ci"] == pytest.approx((10 - reach, 10 + reach), abs=0.2)
+    assert difference(estimate(runs), estimate(runs * 0))["ci"] == pytest.approx((10 - reach, 10 + reach), abs=0.2)
 
 
 def test_holms_correction_on_a_worked_case():
@@ -67,8 +73,24 @@ def test_few_or_repeated_sources_keep_the_level(sources, repeats, least, is_bina
     scores = random.gamma(2, size=(sources, pairs, 1)) + random.gamma(2, size=(sources, pairs, 2))
     rows = np.repeat(scores > 4 if is_binary else scores, repeats, axis=0).astype(float)
     numbers = source_numbers([Example(str(row), f"Source {row // repeats}") for row in range(len(rows))])
-    systems = [(lambda totals: totals[..., 0], [column[:, None]]) for column in rows.reshape(len(rows), -1).T]
+    systems = [(total, [column[:, None]]) for column in rows.reshape(len(rows), -1).T]
     found = estimates(systems, numbers)
-    share = np.mean([difference(*found[at : at + 2], sources)["p"] < 0.05 for at in range(0, 2 * pairs, 2)])
+    share = np.mean([difference(*found[at : at + 2])["p"] < 0.05 for at in range(0, 2 * pairs, 2)])
     print(f"{sources} sources, {repeats} rows each, binary {is_binary}: {share:.1%}")
-    assert least <= share <= 0.07
+    assert least / (1 + is_binary) <= share <= 0.07  # an exact test of a few counts cannot reach its level
+
+
+@pytest.mark.parametrize("changed", [4, 6, 8, 20, 45])
+def test_systems_that_differ_on_few_of_many_sources_keep_the_level(changed):
+    gains = np.zeros((150, 1000))
+    gains[:changed] = np.random.default_rng(0).normal(size=(changed, 1000))
+    same, *systems = estimates([(total, [column[:, None]]) for column in (gains[:, 0] * 0, *gains.T)], np.arange(150))
+    share = np.mean([difference(system, same)["p"] < 0.05 for system in systems])
+    print(f"{changed} of 150 sources differ: {share:.1%}")
+    assert share <= 0.06
+
+
+def test_four_sources_that_all_favour_one_system_have_the_sign_tests_p():
+    gains = np.zeros((400, 1))
+    gains[:4, 0] = 1, 2, 3, 4
+    assert difference(estimate(gains), estimate(gains * 0))["p"] == 2 / 2**4

@@ -128,9 +128,9 @@ def content_name(model: str) -> str:
 
 
 def revised_name(model: str) -> str:
-    """A hub model's name with its commit, or a digest of a local one's weights."""
-    if Path(model).expanduser().exists():
-        return content_name(model)
+    """A hub model's name with its commit, or a digest of a local one's files."""
+    if (path := Path(model).expanduser()).is_dir():
+        return digest_files(sorted(filter(Path.is_file, path.iterdir())))[:12]
     from rlnlg.runtime.loading import hub_commit
 
     return f"{model}@{hub_commit(model)[:12]}"
