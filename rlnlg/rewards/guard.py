@@ -1,22 +1,29 @@
 """The guard, which tells a degenerate sample from a sound one by limits taken from a corpus."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain, pairwise, starmap
 from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 
 from rlnlg.data.completion import is_cut_off
 from rlnlg.data.example import Example
+from rlnlg.data.records import relation_name
 from rlnlg.data.splits import evenly_spaced
 from rlnlg.data.words import repeated_trigrams, tokens, words
 
 MOST_ROWS = 4000
 SLACK_CHARACTERS = 20
 """Added to both lengths of a ratio, so that a short source does not make it extreme."""
+LOOP = re.compile(r"(.{1,10}?)\1{9,}", re.DOTALL)
+"""A few characters, ten times running. Within a word or between two, no count of tokens sees it."""
+OPEN_REPETITION = 0.3
+"""The least limit on repeated phrases where no text shows what an answer is like. Long news articles reach it."""
 
 
 class Flag(TypedDict):
@@ -59,8 +66,12 @@ class Guard:
         examples: Sequence[Example],
         length_margin: float = 1.5,
         cut_off_runs_away: bool = True,
+        is_open: bool = False,
     ) -> Self:
-        """Takes the limits from the references, or from the sources if there are none. Nothing is too short."""
+        """Takes the limits from the references, or from the sources if there are none. Nothing is too short.
+
+        With `is_open`, a source says nothing of its output's length, so without references nothing is too long.
+        """
         rows = evenly_spaced(examples, MOST_ROWS)
         texts = [text for row in rows for text in row.references] or [row.source for row in rows]
         measured = [Measures.of(text, row.source) for row in rows for text in row.references]
@@ -73,6 +84,9 @@ class Guard:
             characters=usual.characters * length_margin,
             ratio=max(usual.ratio, 1.0) * length_margin,
         )
+        if is_open and not any(row.references for row in rows):
+            repeated = max(limits.repeated_ngrams, OPEN_REPETITION)
+            return cls(limits._replace(repeated_ngrams=repeated, characters=math.inf, ratio=math.inf), False)
         return cls(limits, cut_off_runs_away)
 
     def faults(self, output: str, source: str) -> dict[str, float]:
@@ -80,10 +94,13 @@ class Guard:
         if not words(output):
             return {"empty": 1.0}
         measures = zip(Measures.of(output, source), self.limits, strict=True)
-        excess = Measures(*(1 - limit / max(value, limit) for value, limit in measures))
+        excess = Measures(*starmap(_excess, measures))
+        looped = sum(len(loop[0]) for loop in LOOP.finditer(output) if loop[0] not in source) / len(output)
         cut_off = 0.5 if self.cut_off_runs_away and is_cut_off(output) else 0.0
         faults = {
-            "repetition": max(excess.repeated_ngrams, excess.repeated_token),
+            "repetition": max(
+                excess.repeated_ngrams, excess.repeated_token, _excess(looped, self.limits.repeated_token)
+            ),
             "length": max(excess.characters, excess.ratio, cut_off),
         }
         return {kind: severity for kind, severity in faults.items() if severity}
@@ -99,12 +116,19 @@ class Guard:
         return _repetition(outputs) + float(np.mean(repeated_tokens * (repeated_tokens > self.limits.repeated_token)))
 
 
+def _excess(value: float, limit: float) -> float:
+    return 1 - limit / value if value > limit else 0.0
+
+
 def _phrases(text: str) -> Counter[tuple[str, ...]]:
     written = words(text)
     return Counter(chain(pairwise(written), zip(written, written[1:], written[2:], strict=False)))
 
 
-_source_phrases = lru_cache(maxsize=64)(_phrases)
+@lru_cache(maxsize=64)
+def _source_phrases(source: str) -> Counter[tuple[str, ...]]:
+    """A source's phrases, with those of a relation such as isPartOf."""
+    return _phrases(source) | _phrases(relation_name(source))
 
 
 def _repeated_ngrams(text: str, source: str) -> float:

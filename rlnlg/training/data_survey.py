@@ -38,4 +38,5 @@ def fit_guard(experiment: Experiment, policy: Policy) -> Guard | None:
     cut = float(policy.targets(rows, [row.references[0] for row in rows]).cut_off.float().mean()) if rows else 0.0
     if cut > RARELY and not experiment.follows:
         say(f"{cut:.0%} of the references are longer than max_output_tokens ({config.max_output_tokens})")
-    return Guard.fit(train, config.guard_length, cut <= RARELY) if config.guard else None
+    is_open = config.task == "text-to-text"
+    return Guard.fit(train, config.guard_length, cut <= RARELY, is_open) if config.guard else None

@@ -1,6 +1,7 @@
 """GAE, NLPO's mask, the KL controller, and the MRT, DPO and best-of-N losses, by worked cases and by enumeration."""
 
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -84,7 +85,7 @@ def test_the_kl_weight_moves_by_a_tenth_of_its_clipped_error(divergence, weight)
 def test_mrt_counts_a_repeated_sample_once():
     """At alpha 0.5, probabilities of 0.64 and 0.04 get weights of 0.8 and 0.2."""
     actions = SimpleNamespace(ids=torch.tensor([[[5, 1], [6, 1], [5, 1]]]))
-    experience = SimpleNamespace(actions=actions, shaped_rewards=tensor([0, 3, 0]))
+    experience = SimpleNamespace(actions=actions, shaped_rewards=tensor([0, 3, 0]), severity=tensor([0, 0, 0]))
     loss = minimum_risk(Scores(tensor([[0.8, 0.8], [0.1, 0.4], [0.8, 0.8]]).log()), experience, None, alpha=0.5)
     assert loss.item() == pytest.approx(-(0.8 * -1 + 0.2 * 2) * 3 / 0.5)
 
@@ -100,8 +101,20 @@ def test_mrt_on_every_output_at_alpha_one_follows_the_expected_reward(monkeypatc
 def test_dpo_on_a_worked_case_with_a_tie():
     """The implicit rewards are 0.5, -0.5 and 1. The first sample beats the other two, which tie."""
     experience = SimpleNamespace(shaped_rewards=tensor([2, 1, 1]), reference_log_probs=tensor([[-2], [-2], [-5]]))
+    experience.severity = tensor([0, 0, 0])
     losses = preference(Scores(tensor([[-1], [-3], [-3]])), experience, None, beta=0.5)
     assert losses.sum().item() / 3 == pytest.approx((math.log1p(math.exp(-1)) + math.log1p(math.exp(0.5))) / 3)
+
+
+@pytest.mark.parametrize("objective", [partial(minimum_risk, alpha=0.5), partial(preference, beta=0.5)])
+def test_a_degenerate_sample_that_beats_worse_ones_is_not_made_likelier(objective):
+    severity, log_probs = tensor([0, 0.05, 0.6, 0.7, 0.8]), tensor([[-1.0]] * 5).requires_grad_()
+    experience = SimpleNamespace(severity=severity, shaped_rewards=-severity, reference_log_probs=log_probs.detach())
+    experience.actions = SimpleNamespace(ids=torch.arange(5).view(1, 5, 1))
+    objective(Scores(log_probs), experience, None).sum().backward()
+    sound, *degenerate = (-log_probs.grad).flatten().tolist()
+    assert sound > 0 >= max(degenerate)
+    assert degenerate[-1] < 0
 
 
 def test_dpo_on_two_samples_has_the_published_loss_against_the_starting_model(monkeypatch):

@@ -26,7 +26,11 @@ SOURCE = "The bridge, which was constructed in 1932, carries approximately nine 
         ("good bridge good old good cars good day good year good", {"repetition"}),
         ("The bridge ! ! ! ! ! ! ! ! !", {"repetition"}),
         (" ".join(f"word{number}" for number in range(40)), {"length"}),
-        ("a" * 400, {"length"}),
+        ("a" * 400, {"length", "repetition"}),
+        ("It carries 9" + "0" * 40 + " cars.", {"repetition"}),
+        ("It is stand" + "ing" * 12, {"repetition"}),
+        ("It is old." + "\n" * 30 + "It carries cars.", {"repetition"}),
+        ("It carries 9000000 cars...", set()),
         (Completion("The bridge was built in", cut_off=True), {"length"}),
     ],
 )
@@ -54,6 +58,18 @@ def test_without_references_limits_come_from_the_sources():
     guard = Guard.fit([Example(example.id, example.source) for example in EXAMPLES])
     assert not guard.faults(SOURCE, SOURCE)
     assert guard.faults(f"{SOURCE} {SOURCE}", SOURCE).keys() == {"repetition", "length"}
+
+
+def test_a_prompt_alone_sets_no_limit_on_the_length_of_its_answer():
+    guard = Guard.fit([Example("1", "Why is it there?")], is_open=True)
+    assert not guard.faults(Completion(SOURCE, cut_off=True), "Why is it there?")
+    assert guard.faults(f"{SOURCE} {SOURCE}", "Why is it there?").keys() == {"repetition"}
+
+
+def test_a_phrase_may_recur_as_often_as_the_records_relation_does():
+    text = "Ely is part of Cambs, and Cambs is part of England."
+    assert not GUARD.faults(text, "Ely | isPartOf | Cambs\nCambs | isPartOf | England")
+    assert GUARD.faults(text, "Ely | isPartOf | Cambs\nCambs | country | England").keys() == {"repetition"}
 
 
 def test_the_length_margin_can_be_widened():
