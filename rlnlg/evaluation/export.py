@@ -14,7 +14,7 @@ from rlnlg.evaluation.tables import markdown, markdown_text
 from rlnlg.models.location import ModelLocation
 from rlnlg.models.structured.linearise import LINEARISED_TASKS
 from rlnlg.storage import Checkpoint, Folder, Store, open_checkpoint
-from rlnlg.storage.checkpoints import FORMAT, MANIFEST, SOURCES, is_for_resuming
+from rlnlg.storage.checkpoints import FINISHED, FORMAT, MANIFEST, SOURCES, is_for_resuming
 from rlnlg.version import VERSION
 
 CARD = "README.md"
@@ -65,11 +65,7 @@ def _card(model: ModelLocation, checkpoint: Checkpoint, settings: Generation) ->
         keep_trailing_newline=True,
     )
     environment.filters |= {"text": lambda value: markdown_text(str(value)), "python": _literal}
-    config, run = checkpoint.manifest["config"], checkpoint.store.parent.parent
-    is_of_run = run.owner == "run" and checkpoint.store.parent.name == "rl"
-    mle = open_checkpoint(run / "mle", "last") if is_of_run else None
-    comparison = run.read_json("comparison.json") if is_of_run and checkpoint.store.name == "best" else None
-    base = (mle.manifest["config"] if mle else config).get("model", "")
+    config, comparison, base = checkpoint.manifest["config"], _comparison_of(checkpoint), _base_model(checkpoint)
     is_plain = model.kind == "pretrained" and settings.task not in LINEARISED_TASKS
     return environment.get_template("model_card.md").render(
         version=VERSION,
@@ -83,6 +79,30 @@ def _card(model: ModelLocation, checkpoint: Checkpoint, settings: Generation) ->
         is_prompted=model.kind == "pretrained",
         snippet=_snippet_values(model, settings) if is_plain else None,
     )
+
+
+def _comparison_of(checkpoint: Checkpoint) -> Any:
+    """The comparison in which this checkpoint is a run's `rl`, if there is one."""
+    folder = checkpoint.store.parent
+    if checkpoint.store.name == FINISHED:
+        run, is_reported = folder, True
+    else:
+        run = folder.parent
+        is_reported = (folder.name, checkpoint.store.name) == ("rl", "best") and not open_checkpoint(run, FINISHED)
+    return run.read_json("comparison.json") if is_reported and run.owner == "run" else None
+
+
+def _base_model(checkpoint: Checkpoint) -> str:
+    """The model that the checkpoint's stage began with or, in a run or a sweep, that its MLE stage began with."""
+    start: str = checkpoint.manifest["config"].get("model", "")
+    stage = checkpoint.store.parent
+    for folder in (stage, stage.parent, stage.parent.parent):
+        if folder.owner in ("run", "sweep"):
+            mle = open_checkpoint(
+                folder / "mle" if folder.owner == "run" else folder / "mle" / Path(start).name, "last"
+            )
+            return mle.manifest["config"]["model"] if mle else start
+    return start
 
 
 def _without_folders(text: str) -> str:

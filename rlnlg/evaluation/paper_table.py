@@ -45,6 +45,8 @@ def latex(comparison: Comparison) -> bytes:
         names = {system["name"]: _escaped(label(system)) for system in systems}
         rows = [[f"{names[pair['system']]} vs.\\ {names[pair['against']]}", *_test(pair)] for pair in pairs]
         caption = f"Each pair of systems on {primary}, with Holm's correction over the pairs."
+        if held_out := comparison.get("held_out"):
+            caption += f" These are on the {held_out['n']} examples that no system was trained on."
         lines += ["", *_table([["Pair", rf"$\Delta$ {primary} [95\% CI]", "$p$"], *rows], caption, "pairs")]
     return "\n".join([*lines, ""]).encode()
 
@@ -53,6 +55,8 @@ def _remarks(system: ComparedSystem, comparison: Comparison) -> Iterator[str]:
     """What a reader could not tell from the system's row: what it is, its test against another, and its flags."""
     if system["role"] in ROLES:
         yield f"{label(system)} is {ROLES[system['role']]}."
+    if seen := system["seen_in_training"]:
+        yield f"{label(system)} was trained on {seen} of the examples, so its scores are inflated."
     if system["role"] != "system":
         return
     if change := system["versus"].get(system["opponent"]):

@@ -115,14 +115,14 @@ def _least_p(system: Estimate, other: Estimate) -> float:
 
     It is the share of the ways to swap those sources between the two that leave them at least as far apart.
     """
-    changes = (system.statistics - other.statistics).round(9)
-    changes = changes[changes.any(axis=1)]
+    changes = system.statistics - other.statistics
+    changes = changes[changes.round(9).any(axis=1)]
     if not 0 < len(changes) < FEW_CHANGES:
         return 0.0
     moved = _swaps(len(changes)) @ changes
     ours, theirs = system.statistics.sum(0), other.statistics.sum(0)
-    gaps = abs(system.scoring(ours - moved) - system.scoring(theirs + moved)).round(9)
-    return float(np.mean(gaps >= gaps[0]))
+    gaps = abs(system.scoring(ours - moved) - system.scoring(theirs + moved))
+    return float(np.mean((gaps - gaps[0]).round(9) >= 0))
 
 
 @lru_cache(maxsize=8)

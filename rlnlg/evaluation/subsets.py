@@ -53,8 +53,9 @@ def _keep_outputs_of(rows: Sequence[Example], systems: Sequence[System], every_r
             with suppress(UserError):  # then it is a file for the split alone, or reading it so will say what is wrong
                 outputs = read_outputs(fetched(outputs), every_row, "")
         if isinstance(outputs, list | tuple) and len(outputs) == len(every_row):
-            by_id = {row.id: output for row, output in zip(every_row, outputs, strict=True)}
-            system.spec = [by_id[row.id] for row in rows]
+            # Not by id: splitting numbers the rows again, once it has joined a file's equal entries.
+            by_place = {(row.place, row.source): output for row, output in zip(every_row, outputs, strict=True)}
+            system.spec = [by_place[row.place, row.source] for row in rows]
 
 
 def _rows_of_run(checkpoint: Checkpoint, data: Data, split: str, columns: Columns) -> list[Example] | None:

@@ -26,6 +26,8 @@ FORMAT = 1
 MANIFEST = "rlnlg.json"
 GENERATION_CONFIG = "generation_config.json"
 PENDING = ".pending"
+STANDS_IN = "stands_in"
+"""In the manifest of a `best`: whether it is degenerate, and is kept only until a checkpoint passes validation."""
 FINISHED = ".finished"
 """The checkpoint that a run's report describes, kept while the run trains again."""
 METRICS = "metrics.jsonl"

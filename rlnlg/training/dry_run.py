@@ -20,7 +20,8 @@ from rlnlg.data.conversations import prompt_of
 from rlnlg.data.example import Example
 from rlnlg.data.splits import evenly_spaced, source_key
 from rlnlg.data.words import approximate_words
-from rlnlg.evaluation.reward_metrics import MINOR_ROWS, JudgeMetric, default_judges, load_metrics
+from rlnlg.errors import UserError
+from rlnlg.evaluation.reward_metrics import MINOR_ROWS, JudgeMetric, Scorer, default_judges, load_metrics
 from rlnlg.models.factory import create_policy
 from rlnlg.models.generation import decode
 from rlnlg.models.policy import Policy, unwrapped
@@ -278,19 +279,26 @@ def _judging(trial: _Trial, systems: int) -> float:
     config, test = trial.experiment.config, trial.experiment.splits.test
     context = Context(config, lambda: trial.experiment.splits.train)
     named = load_metrics([one.name for one in trial.experiment.metrics if isinstance(one, JudgeMetric)], context)
-    judges = [
-        *named,
-        *default_judges(named, context, config.metrics == TASKS[config.task].generation["metrics"]).metrics,
-    ]
+    defaults = default_judges(named, context, config.metrics == TASKS[config.task].generation["metrics"]).metrics
     rows = evenly_spaced(test, JUDGED_ROWS + 1)
 
-    def judge(chosen: Sequence[Example]) -> None:
+    def judge(judges: Sequence[Scorer], chosen: Sequence[Example]) -> None:
         for metric in judges:
             metric.statistics([row.references[0] if row.references else row.source for row in chosen], chosen)
 
+    def load() -> list[Scorer]:
+        judge(named, rows[:1])
+        try:
+            for metric in defaults:
+                metric.judge.check(test)
+            judge(defaults, rows[:1])
+        except UserError:  # the comparison goes without a default judge that it cannot use
+            return named
+        return [*named, *defaults]
+
     with console.capture():
-        loading, _ = _timed(partial(judge, rows[:1]))
-        seconds, _ = _timed(partial(judge, rows[1:] or rows))
+        loading, usable = _timed(load)
+        seconds, _ = _timed(partial(judge, usable, rows[1:] or rows))
     rivals = min(systems, 3)  # the starting model is usually beaten, and then judged as briefly as the baseline
     read = rivals * min(len(test), JudgeMetric.most_rows or len(test))
     read += (systems - rivals + 1) * min(len(test), MINOR_ROWS)

@@ -28,7 +28,7 @@ from rlnlg.rewards.journal import Journal, TrainerState, mean_figures
 from rlnlg.runtime.group import ALONE, Group
 from rlnlg.runtime.hardware import device_name
 from rlnlg.storage import Folder, Store, open_checkpoint, writing_checkpoint
-from rlnlg.storage.checkpoints import AGENT, SOURCES
+from rlnlg.storage.checkpoints import AGENT, SOURCES, STANDS_IN
 from rlnlg.storage.config_file import write_config
 from rlnlg.terminal import duration, progress, say
 from rlnlg.training.batches import Batches
@@ -104,7 +104,8 @@ class Trainer:
         self.agent = self._create_agent(self.rows)  # takes its KL reference before any restoring
         self.optimiser = self.optimiser_type(self.policy, dict(self.agent.named_parameters()), self.config)
         self.batches = Batches(self.rows, self.config)
-        self.best_scores = best.manifest["validation"] if best and not best.manifest.get("stands_in") else None
+        self.best_scores = best.manifest["validation"] if best else None
+        self.has_sound_best = bool(best and not best.manifest.get(STANDS_IN))
         self.best_step = best.step if best else None
         self.step = last.step if last else 0
         if last:
@@ -114,7 +115,8 @@ class Trainer:
             self.optimiser.restore(folder, last.manifest["files"])
         if self.group.is_leader:
             write_config(store, to_yaml(experiment.key_usage))
-            watchers = Watchers(store, experiment.key_usage.used_settings(), experiment.callbacks, experiment.identity)
+            settings = experiment.key_usage.used_settings()
+            watchers = Watchers(store, settings, experiment.callbacks, experiment.identity, experiment.follows)
             self.log = Log(store, last, watchers)
             self.saved_at = time.monotonic()
             parent = experiment.model.checkpoint
@@ -280,17 +282,22 @@ class Trainer:
     def _record(self, validation: Validation) -> None:
         """Logs a validation, and saves the `best` checkpoint if it beats the best so far.
 
-        Under constraints, a degenerate start stands in until a checkpoint passes. Otherwise the stage would stand for
-        its last checkpoint, which may break them.
+        Under constraints, a degenerate start stands in until a checkpoint passes, or beats it and repeats less. The
+        stage would otherwise stand for its last checkpoint, which may break them.
         """
-        is_best = validation.beats(self.best_scores, self.experiment)
-        is_kept = self.experiment.constraints and all(flag["kind"] != "keep" for flag in validation.flags)
-        if is_best or (is_kept and not self.step):
-            with self._checkpoint("best", validation=validation.scores, stands_in=not is_best) as files:
+        is_best = validation.beats(self.best_scores if self.has_sound_best else None, self.experiment)
+        if self.best_scores is None:
+            is_kept = self.experiment.constraints and all(flag["kind"] != "keep" for flag in validation.flags)
+            may_stand_in = bool(is_kept) and not self.step
+        else:
+            may_stand_in = validation.beats(self.best_scores, self.experiment)
+        if is_best or may_stand_in:
+            self.has_sound_best = is_best
+            with self._checkpoint("best", validation=validation.scores, **{STANDS_IN: not is_best}) as files:
                 files.write_rows(
                     "outputs.jsonl", ({"id": row["id"], "output": row["output"]} for row in validation.outputs)
                 )
-            self.best_scores, self.best_step = validation.scores if is_best else None, self.step
+            self.best_scores, self.best_step = validation.scores, self.step
         figures = {f"validation/{name}": value for name, value in validation.shown.items()}
         self.log.add(self.step, {**figures, "flags": [flag["kind"] for flag in validation.flags]})
         self.log.add_samples(self.step, evenly_spaced(validation.outputs, SAMPLES_LOGGED))
@@ -306,7 +313,7 @@ class Trainer:
 
     def save_last(self, finished: bool) -> None:
         self.log.flush()  # first, as nothing would write it again once the checkpoint says that the stage has finished
-        with self._checkpoint("last", finished=finished) as files:
+        with self._checkpoint("last", finished=finished, by_callback=self.log.watchers.wants_stop) as files:
             save_file(self.agent.state_dict(), files.root / AGENT)
             self.optimiser.save(files.root)
             self.log.write(files)

@@ -125,8 +125,16 @@ def has_spent_budget(experiment: Experiment, store: Store) -> bool:
     last = open_checkpoint(store, "last")
     if last is None or not last.manifest["finished"]:
         return False
+    if _was_ended_by_callback(experiment, last):
+        return True
     best_step = stage_result(store)["best_step"]
     return as_started(experiment, store).is_spent(last.step, last.history[-1]["seconds"], best_step)
+
+
+def _was_ended_by_callback(experiment: Experiment, last: Checkpoint) -> bool:
+    """Whether the stage is to stay where a callback ended it. It goes on with more steps, or with no callbacks."""
+    has_same_budget = experiment.config.steps <= last.manifest["config"]["steps"]
+    return bool(last.manifest.get("by_callback") and experiment.callbacks and has_same_budget)
 
 
 def stopped_at_limit(store: Store) -> bool:

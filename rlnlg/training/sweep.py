@@ -22,14 +22,14 @@ from rlnlg.redaction import redact
 from rlnlg.runtime.devices import keeping_to_cpu
 from rlnlg.runtime.group import Group
 from rlnlg.storage import Store, open_checkpoint
-from rlnlg.storage.checkpoints import SWEEP, keep_finished, release_finished
+from rlnlg.storage.checkpoints import STANDS_IN, SWEEP, keep_finished, release_finished
 from rlnlg.terminal import prefixed, say
 from rlnlg.training.experiment import Experiment
 from rlnlg.training.final_comparison import compare_on_test
 from rlnlg.training.pipeline import prepare_run
 from rlnlg.training.preparation import SharedInputs, named_stage, prepare
 from rlnlg.training.pruning import prune
-from rlnlg.training.stage import remaining_work, stage_result
+from rlnlg.training.stage import remaining_work
 from rlnlg.training.unused_keys import refuse_unused_keys
 
 
@@ -183,7 +183,7 @@ def _choose(groups: dict[str, list[Trial]], select: str, store: Store) -> Choice
     settings, scores = [], dict[str, float]()
     for name, trials in groups.items():
         runs, errors = [trial.folder() for trial in trials], [error for trial in trials for error in trial.errors]
-        validations = {} if errors else {run: stage_result(store / run)["validation"] for run in runs}
+        validations = {} if errors else {run: _sound_scores(store / run) for run in runs}
         errors += [f"every checkpoint of {run} is degenerate" for run, best in validations.items() if not best]
         scores |= {run: best[select] for run, best in validations.items() if best}
         mean = None if errors else fmean(scores[run] for run in runs)
@@ -193,6 +193,12 @@ def _choose(groups: dict[str, list[Trial]], select: str, store: Store) -> Choice
         raise UserError(f"no setting of the sweep succeeded; in {settings[0]['name']}: {settings[0]['errors'][0]}")
     best = max(settings[0]["runs"], key=lambda run: sign * scores[run])
     return Choice(select=select, chosen=settings[0]["name"], best=best, settings=settings)
+
+
+def _sound_scores(stage: Store) -> dict[str, float]:
+    """The scores of a stage's best checkpoint, or none if no checkpoint passed validation."""
+    best = open_checkpoint(stage, "best")
+    return best.manifest["validation"] if best and not best.manifest.get(STANDS_IN) else {}
 
 
 def _entries(groups: dict[str, list[Trial]], choice: Choice, store: Store) -> list[Entry]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, Protocol
 
@@ -72,27 +73,38 @@ def check_trackers(names: Sequence[str]) -> None:
 class Watchers:
     """Those who are told of a stage's rows. A tracker that fails is left out, so that training goes on."""
 
-    def __init__(self, store: Store, settings: dict[str, Any], callbacks: Sequence[Callback], origin: Any) -> None:
-        """`origin` tells this stage from an earlier one in the same folder."""
+    def __init__(
+        self, store: Store, settings: dict[str, Any], callbacks: Sequence[Callback], origin: Any, follows: bool
+    ) -> None:
+        """`origin` tells this stage from an earlier one in the same folder.
+
+        A tracker that cannot start is an error, unless the stage `follows` another of its run.
+        """
         self.callbacks, self.wants_stop = callbacks, False
         self.trackers: dict[str, Tracker] = {}
         key = hashlib.sha256(repr((str(store), origin)).encode()).hexdigest()[:16]
         for name in settings.get("report_to", ()):
-            with users_code(f"report_to: {name} could not start", UserError):
+            with self._trying(name) if follows else users_code(f"report_to: {name} could not start", UserError):
                 self.trackers[name] = TRACKERS[name](store, key, settings)
 
     def tell(self, row: dict[str, Any], figures: dict[str, float]) -> None:
         for name, tracker in list(self.trackers.items()):
-            try:
+            with self._trying(name):
                 tracker.log(row["step"], figures)
-            except Exception as error:
-                say(f"{name} failed, and gets no more of this stage: {error}")
-                del self.trackers[name]
         for callback in self.callbacks:
             with users_code(f"callbacks: {getattr(callback, '__name__', 'one')} failed", UserError):
                 answer = callback(dict(row))
                 self.wants_stop |= bool(answer) and str(answer) == "True"  # NumPy's own True too
 
     def close(self) -> None:
-        for tracker in self.trackers.values():
-            tracker.close()
+        for name, tracker in list(self.trackers.items()):
+            with self._trying(name):
+                tracker.close()
+
+    @contextmanager
+    def _trying(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            say(f"{name} failed, and gets no more of this stage: {error}")
+            self.trackers.pop(name, None)

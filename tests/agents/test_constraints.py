@@ -1,6 +1,7 @@
 """`keep`: rewards that RL may not make worse."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -119,18 +120,36 @@ def test_a_checkpoint_under_its_start_is_never_best_even_after_resuming(options)
     assert [result["best_step"] for result in results] == [0, 0]
 
 
-@pytest.mark.parametrize(("later_flags", "best_step"), [(["length"], 0), ([], 2)])
-def test_a_degenerate_start_is_best_until_a_checkpoint_passes_whatever_that_scores(
-    later_flags, best_step, options, monkeypatch
-):
-    def validation(reward, kinds):
-        flags = [{"kind": kind, "message": ""} for kind in kinds]
-        return Validation({"reward": reward, "keep/rouge1": 1}, flags, [{"id": "0", "source": "", "output": ""}])
+def scripted(reward, *kinds, repeated=0.2):
+    scores = {"reward": reward, "keep/rouge1": 1, "repeated": repeated}
+    return Validation(
+        scores, [{"kind": kind, "message": ""} for kind in kinds], [{"id": "0", "source": "", "output": ""}]
+    )
 
-    results = iter([validation(2, ["repetition"]), validation(3, ["length"]), *[validation(1, later_flags)] * 2])
+
+@pytest.mark.parametrize(
+    ("last", "best_step"),
+    [
+        (scripted(3, "length"), 0),
+        (scripted(3, "repetition"), 0),
+        (scripted(3, "repetition", repeated=0.1), 2),
+        (scripted(1), 2),
+    ],
+)
+def test_a_degenerate_start_is_best_until_a_checkpoint_passes_or_repeats_less(last, best_step, options, monkeypatch):
+    results = iter([scripted(2, "repetition"), scripted(3, "length"), last, scripted(2)])
     monkeypatch.setattr("rlnlg.training.loop.validate", lambda *_: next(results))
     options |= {"reward": has_cat, "keep": "rouge1", "eval_every": 1}
     assert [rlnlg.train(**options, steps=steps)["best_step"] for steps in (1, 2)] == [0, best_step]
+
+
+def test_a_sound_start_stays_best_when_the_stage_begins_again(options, monkeypatch):
+    validate = Mock(side_effect=[scripted(5), KeyError, scripted(5), scripted(3)])
+    monkeypatch.setattr("rlnlg.training.loop.validate", validate)
+    options |= {"reward": has_cat, "keep": "rouge1", "eval_every": 1, "steps": 1}
+    with pytest.raises(KeyError):
+        rlnlg.train(**options)
+    assert rlnlg.train(**options)["best_step"] == 0
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from rlnlg.cluster.workers import Workers
 from rlnlg.config.search import trial_name, trials
 from rlnlg.runtime.group import ALONE
 from rlnlg.storage import find_checkpoint
+from tests.agents.test_constraints import scripted
 from tests.tiny import assert_same_run, read_rows, toy_rows
 
 
@@ -121,3 +122,14 @@ def test_values_with_commas_and_slashes_give_distinct_safe_names():
     names = {trial_name(trial).lower() for trial in found}
     assert len(names) == 8
     assert not set("".join(names)) & set("/\\: ")
+
+
+@pytest.mark.usefixtures("without_ray")
+def test_a_setting_that_only_kept_its_degenerate_start_is_not_chosen(options, monkeypatch, tmp_path):
+    results = iter([scripted(5, "repetition"), scripted(1, "empty"), scripted(5, "repetition"), scripted(4)])
+    monkeypatch.setattr("rlnlg.training.loop.validate", lambda *_: next(results))
+    options = {key: options[key] for key in ("model", "data", "out", "max_output_tokens", "precision")}
+    settings = {"reward": has_cat, "keep": "rouge1", "mle_steps": 0, "rl_steps": 1, "eval_every": 1}
+    assert rlnlg.sweep(**options, **settings, grid={"rl_lr": [0.5, 0.001]})["sweep"]["chosen"] == "rl_lr=0.001"
+    rlnlg.export(options["out"], out=tmp_path / "export")
+    assert ", from model," in (tmp_path / "export/README.md").read_text()

@@ -63,3 +63,15 @@ def test_a_model_built_from_parts_is_run_by_rlnlg(options, tmp_path, monkeypatch
     rlnlg.export(options["out"], out=tmp_path / "export")
     generate, _ = cards_generate(tmp_path / "export", monkeypatch)
     assert generate(ROWS) == rlnlg.generate(options["out"], ROWS)
+
+
+def test_while_a_run_is_redone_its_verdict_goes_with_the_model_that_it_is_about(options, tmp_path):
+    rlnlg.run(**options, steps=1)
+    with pytest.raises(rlnlg.UserError):
+        rlnlg.run(**options, steps=1, reward="bleu", callbacks=[lambda row: row["step"] and row["absent"]])
+    cards = []
+    for name in (".", "rl"):
+        rlnlg.export(options["out"] / name, out=(folder := tmp_path / f"export-{len(cards)}"))
+        cards.append((folder / "README.md").read_text())
+    assert ["| rouge1 |" in card for card in cards] == [True, False]
+    assert all(", from model, on data" in card for card in cards)

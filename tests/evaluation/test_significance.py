@@ -90,7 +90,8 @@ def test_systems_that_differ_on_few_of_many_sources_keep_the_level(changed):
     assert share <= 0.06
 
 
-def test_four_sources_that_all_favour_one_system_have_the_sign_tests_p():
-    gains = np.zeros((400, 1))
-    gains[:4, 0] = 1, 2, 3, 4
-    assert difference(estimate(gains), estimate(gains * 0))["p"] == 2 / 2**4
+@pytest.mark.parametrize("seed", range(8))
+def test_five_sources_that_all_favour_one_system_have_the_sign_tests_p(seed):
+    scores, gains = np.random.default_rng(seed).random((2, 100, 1))
+    gains[5:] = 0
+    assert difference(estimate(scores + gains), estimate(scores))["p"] == 2 / 2**5

@@ -7,13 +7,15 @@ import sqlite3
 import time
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 import rlnlg
 from rlnlg.cli import main
+from rlnlg.rewards.judges import networks
 from rlnlg.storage import cache
-from rlnlg.training import loop
+from rlnlg.training import loop, watching
 from tests.tiny import assert_same_run, flags, read_rows, toy_rows
 
 
@@ -62,6 +64,7 @@ def test_callbacks_get_each_row_and_can_end_the_stage(options):
     callbacks = [rows.append, lambda row: row["step"] >= 3]
     assert rlnlg.train(**options, steps=9, eval_every=2, callbacks=callbacks)["step"] == 3
     assert rows == read_rows(options["out"] / "metrics.jsonl")
+    assert rlnlg.train(**options, steps=9, eval_every=2, callbacks=callbacks)["step"] == 3
     assert rlnlg.train(**options, steps=9, eval_every=2)["step"] == 9
     with pytest.raises(rlnlg.UserError, match="callbacks: <lambda> failed"):
         rlnlg.train(**options, steps=10, callbacks=lambda row: row["absent"])
@@ -164,3 +167,18 @@ def test_the_time_left_does_not_count_the_first_validation_as_a_step(options, mo
     monkeypatch.setattr(loop, "progress", lambda *_: nullcontext(lambda _, note: shown.append(note)))
     rlnlg.train(**options, steps=11, eval_every=11)
     assert shown[0] == "  about 10 min of training left"
+
+
+def test_a_tracker_that_goes_down_during_a_run_does_not_end_it(options, monkeypatch, capsys):
+    tracker = Mock(**{"close.side_effect": ConnectionError("down")})
+    monkeypatch.setitem(watching.TRACKERS, "mlflow", Mock(side_effect=[tracker, ConnectionError("still down")]))
+    monkeypatch.setattr(watching, "find_spec", bool)
+    assert rlnlg.run(**options, steps=1, report_to="mlflow")["systems"][1]["name"] == "rl"
+    assert re.findall(r"mlflow failed.*: (.+)", capsys.readouterr().err) == ["down", "still down"]
+
+
+def test_a_dry_run_goes_without_a_default_judge_that_the_run_would(options, monkeypatch, tmp_path):
+    monkeypatch.setitem(networks.NETWORKS, "verdict", networks.Networks(*[str(tmp_path)] * 3, 1, 1.0, str(tmp_path), 1))
+    assert (
+        rlnlg.run(**options, task="simplify", keep="none", steps=1, dry_run=True)["seconds_by_part"]["comparison"] > 0
+    )
