@@ -20,7 +20,7 @@ EARLIER_PARTS: Mapping[str, Any] = {"scaled": False, "graph_labels": False, "wri
 """The same, for the architecture of a model built from parts."""
 CHANGED_DEFAULTS = (
     *("steps", "decay_steps", "eval_every", "select", "control"),
-    *("lr", "schedule", "temperature", "kl", "coverage_from"),
+    *("lr", "schedule", "temperature", "kl", "coverage_from", "order"),
 )
 """Keys whose defaults were different in version 0.1. Its runs go on with the values that they stored."""
 EARLIER_REWARDS = {("simplify", "sari"), ("data-to-text", "bleu + entity_coverage")}

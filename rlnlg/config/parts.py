@@ -203,6 +203,14 @@ _FROM_SCRATCH = {
 }
 STAGE_DEFAULTS: Mapping[str | None, Mapping[str, Any]] = {
     "mle": {**_FROM_SCRATCH, "steps": 2000, "batch_size": 32, "lr": 3e-3, "eval_every": 250, "clip": 2.0},
-    "rl": {**_FROM_SCRATCH, "steps": 300, "batch_size": 16, "lr": 2e-4, "eval_every": 50, "temperature": 1.0},
+    "rl": {
+        **_FROM_SCRATCH,
+        "steps": 300,
+        "batch_size": 16,
+        "lr": 2e-4,
+        "eval_every": 50,
+        "temperature": 1.0,
+        "order": "length",
+    },
 }
 """Defaults for training from scratch. They replace the task's, which suit a pretrained model."""

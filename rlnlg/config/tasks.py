@@ -136,6 +136,7 @@ TASKS = {
             "keep": JUDGES_KEPT,
             "samples": 6,
             "temperature": 0.7,  # hotter samples fail in ways that greedy outputs do not
+            "order": "random",  # clipping would underweight a batch of long records, which have the most errors
             "batch_tokens": 10240,
         },
         # Coverage pays as much for an entity in the wrong role, or in a clause that repeats another.
