@@ -48,7 +48,7 @@ from rlnlg.data.outputs import is_json, write_outputs
 from rlnlg.data.prompt_fields import check_fields
 from rlnlg.data.readers import Data, describe, read_examples, say_columns
 from rlnlg.data.references import with_references
-from rlnlg.data.splits import evenly_spaced, read_split, training_rows
+from rlnlg.data.splits import evenly_spaced, load_splits, read_split, training_rows
 from rlnlg.data.tasks import task_rows
 from rlnlg.errors import UserError
 from rlnlg.evaluation.comparison import Findings, compare_measured
@@ -416,7 +416,10 @@ def check_reward(reward: RewardSpec, data: Data | None = None, *, split: str = "
 
 
 def lm(data: Data, *, out: Place, order: int = USUAL_ORDER, **options: Any) -> str:
-    """Writes a modified Kneser-Ney model as an ARPA file, from a text file or from the training references."""
+    """Writes a modified Kneser-Ney model as an ARPA file, from a text file or from the training references.
+
+    It leaves out the rows that a run on the same data holds out.
+    """
     if is_address(out):
         raise UserError("out: KenLM reads a model from a file, so give a path")
     check_outputs([(LANGUAGE_MODEL, out)], data)
@@ -425,7 +428,7 @@ def lm(data: Data, *, out: Place, order: int = USUAL_ORDER, **options: Any) -> s
     if path and is_plain_text(path, columns):
         texts: Sequence[str] = [line for _, line in read_lines(path)]
     else:
-        examples = read_split(data, "train", columns=columns)
+        examples = load_splits(data, columns=columns).train
         texts = model_text(examples)
         say_columns(examples)
     write_arpa(texts, Path(out), order)
@@ -458,10 +461,10 @@ class Generator:
     @overload
     def __call__(self, texts: Iterable[str | Mapping[str, Any]]) -> list[str]: ...
     def __call__(self, texts: Any) -> str | list[str]:
-        if isinstance(texts, str) or (isinstance(texts, Mapping) and self.settings.prompt_fields()):
+        if isinstance(texts, str | Mapping):
             return self([texts])[0]
-        rows = list(texts)
-        outputs = self._outputs(read_examples(rows, columns=columns_for([], self.settings))) if rows else []
+        rows = texts if hasattr(texts, "columns") else list(texts)  # a data frame iterates over its columns' names
+        outputs = self._outputs(read_examples(rows, columns=columns_for([], self.settings))) if len(rows) else []
         report_unread(self.name, outputs, self.settings)
         return [str(output) for output in outputs]
 

@@ -12,6 +12,13 @@ class PromptColumns(Columns):
     """The source's columns are the prompt's fields."""
 
 
+class LanguageColumns(Columns):
+    """A record may have references in several languages."""
+
+    language: str
+    """The code of the one to read."""
+
+
 class TranslationColumns(Columns):
     """Columns and files may also be named by their language."""
 
@@ -27,4 +34,6 @@ def columns_for(layers: Sequence[Layer], settings: Generation) -> Columns:
     if settings.task == "translate" and settings.source_language:
         languages = language_code(settings.source_language), language_code(settings.language)
         return TranslationColumns(**dict(columns), languages=languages)
+    if settings.task == "data-to-text" and type(columns) is Columns and language_code(settings.language) != "en":
+        return LanguageColumns(**dict(columns), language=language_code(settings.language))
     return columns

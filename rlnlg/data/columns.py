@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -29,6 +30,10 @@ Beside `source` and a column of references, they are a system's outputs.
 SUMMARIES = r"abstract|summary|highlights"
 """Columns of summaries. Beside one of these, `references` may be a bibliography."""
 
+TAKEN = "taken_columns"
+"""Where a written row keeps the columns that became its source and references."""
+MISTYPED = 0.9
+"""How alike a name must be to a column's to be taken for a slip."""
 WRITTEN_ORDER = ("id", "source", "references")
 """The first columns of every row that rlnlg writes."""
 
@@ -146,7 +151,9 @@ def languages_of(columns: Columns) -> tuple[str, ...]:
 def _asked_columns(names: Sequence[Any], asked: Sequence[str], is_renamed: bool) -> tuple[Column, ...]:
     columns = {name: find_column(names, name.strip(), by_number=not is_renamed) for name in asked}
     if absent := [name for name, column in columns.items() if column is None]:
-        if is_renamed:
+        others = [str(name) for name in names if name not in WRITTEN_ORDER]
+        is_mistyped = TAKEN not in names and get_close_matches(absent[0], others, cutoff=MISTYPED)
+        if is_renamed and not is_mistyped:
             return ()
         raise UserError(f"no {absent[0]} among the columns {_listing(names)}")
     return tuple(filter(None, columns.values()))

@@ -20,7 +20,7 @@ from rlnlg.storage.places import Place
 
 _JSON_ROW = re.compile(r'\s*\{(?=.*"id"\s*:)(?=.*"output"\s*:)', re.IGNORECASE)
 _JSON_LIST = re.compile(r'\s*\[\s*\{(?=.*"id"\s*:)(?=.*"output"\s*:)', re.IGNORECASE | re.DOTALL)
-_WRAPPINGS = {
+WRAPPINGS = {
     "a JSON or Python object": re.compile(r"""\{\s*["'].*\}""", re.DOTALL),
     "a list": re.compile(r"""\[\s*["'{].*\]""", re.DOTALL),
     "in quote marks": re.compile(r"""b?(?:"(?:[^"\\]|\\.|"")*+"|'(?:[^'\\]|\\.)*+')""", re.DOTALL),
@@ -87,7 +87,7 @@ def _check_not_wrapped(file: File, outputs: Sequence[str], examples: Sequence[Ex
     """Refuses lines that are all quoted, numbered, JSON or the like, unless some of the data is so too."""
     written = [output.strip() for output in outputs if output.strip()]
     expected = [text.strip() for example in examples for text in example.references or (example.source,)]
-    for wrapping, pattern in _WRAPPINGS.items():
+    for wrapping, pattern in WRAPPINGS.items():
         if written and all(map(pattern.fullmatch, written)) and not any(map(pattern.fullmatch, expected)):
             raise UserError(
                 f"every line of {file} is {wrapping}, unlike the data;"

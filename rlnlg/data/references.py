@@ -7,9 +7,11 @@ from pathlib import Path
 
 from rlnlg.data.example import Example, Origin
 from rlnlg.data.lines import read_lines
+from rlnlg.data.outputs import WRAPPINGS
 from rlnlg.errors import UserError
 
 NO_SOURCES = "no sources"
+NOT_REFERENCES = ("a JSON or Python object", "a list", "columns between tabs")
 
 
 def with_references(examples: Sequence[Example] | None, files: Sequence[Path]) -> list[Example]:
@@ -17,11 +19,17 @@ def with_references(examples: Sequence[Example] | None, files: Sequence[Path]) -
 
     Several files have a line for each row, which may be blank. In a single file, blank lines part the rows' references.
     """
-    columns = [_lines(file) for file in files]
+    lines = {file: _lines(file) for file in files}
+    columns = ["\n".join(lines[file]).rstrip("\n").split("\n") for file in files]
+    rows = max(map(len, columns))
+    for file in (file for file in files if len(files) > 1 and len(lines[file]) < rows):
+        raise UserError(
+            f"references: {file} has {len(lines[file])} lines for {rows} rows; a row that it lacks needs a blank line"
+        )
     if len(files) == 1 and "" in columns[0]:
-        groups = [tuple(lines) for is_text, lines in groupby(columns[0], bool) if is_text]
+        groups = [tuple(texts) for is_text, texts in groupby(columns[0], bool) if is_text]
     else:
-        groups = [tuple(filter(None, lines)) for lines in zip_longest(*columns)]
+        groups = [tuple(filter(None, texts)) for texts in zip_longest(*columns)]
     names = ", ".join(map(str, files))
     if not groups or not all(groups):
         raise UserError(f"references: line {[*groups, ()].index(()) + 1} is blank in {names}")
@@ -36,7 +44,11 @@ def with_references(examples: Sequence[Example] | None, files: Sequence[Path]) -
 
 
 def _lines(file: Path) -> list[str]:
-    return "\n".join(line.strip() for _, line in read_lines(file)).rstrip("\n").split("\n")
+    lines = [line.strip() for _, line in read_lines(file)]
+    for wrapping in NOT_REFERENCES:
+        if any(lines) and all(map(WRAPPINGS[wrapping].fullmatch, filter(None, lines))):
+            raise UserError(f"references: every line of {file} is {wrapping}; give the bare text, or give it as --data")
+    return lines
 
 
 def has_sources(examples: Sequence[Example]) -> bool:

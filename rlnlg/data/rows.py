@@ -8,14 +8,12 @@ from typing import Any
 
 from rlnlg.config import Columns
 from rlnlg.data.cells import as_python, parsed_fields, parsed_list
-from rlnlg.data.columns import STRUCTURES, WRITTEN_ORDER, Column, Roles, normalised_name, roles_of
+from rlnlg.data.columns import STRUCTURES, TAKEN, WRITTEN_ORDER, Column, Roles, normalised_name, roles_of
 from rlnlg.data.conversations import PROMPT_MESSAGES, Message, messages_in, split_answer
 from rlnlg.data.example import Example, Origin
 from rlnlg.data.words import approximate_words
 from rlnlg.errors import UserError
 
-TAKEN = "taken_columns"
-"""Where a written row keeps the columns that became its source and references."""
 SEVERAL_REFERENCES = ("references", "refs", "targets", "summaries", "simplifications")
 """Columns in which a list is several references."""
 ONE_REFERENCE = ("highlights",)

@@ -16,7 +16,8 @@ SPLIT_NAMES = {
     "validation": ("validation", "valid", "val", "dev", "devel", "tune"),
     "test": ("test",),
 }
-_SHARD = re.compile(r"-\d+-of-\d+")
+_SHARD = re.compile(r"-\d+-of-\d+(?:-[0-9a-f]{16})?")  # older uploads to the hub end in a hash
+_FINE_TUNE = re.compile(r"fine.?tune")
 
 
 def located_data(data: Data) -> Data:
@@ -64,7 +65,12 @@ def _row_files(place: Path) -> list[Path]:
 
 
 def _is_named(name: str, split: str) -> bool:
-    return bool(re.search(rf"(?<![a-z])(?:{'|'.join(SPLIT_NAMES[split])})(?:set)?(?![a-z])", name.lower()))
+    name = _FINE_TUNE.sub("", name.lower())
+    return bool(re.search(rf"(?<![a-z])(?:{'|'.join(SPLIT_NAMES[split])})(?:set)?(?![a-z])", name))
+
+
+def _stem(path: Path) -> str:
+    return path.name.lower().partition(".")[0]
 
 
 def _split_files(folder: Path, split: str) -> list[Path]:
@@ -72,11 +78,11 @@ def _split_files(folder: Path, split: str) -> list[Path]:
     names = SPLIT_NAMES[split]
     named = sorted(path for path in folder.iterdir() if _is_named(path.name, split) and path.name[0] != ".")
     usable = [path for path in named if (story_files(path) if path.is_dir() else holds_rows(path.name))]
-    if not usable:
-        usable = [path for path in named if path.name.lower().removesuffix(".txt") in names and path.is_file()]
+    if not any(_stem(path) in names or _SHARD.search(path.name) for path in usable):
+        usable += [path for path in named if path.name.lower().removesuffix(".txt") in names and path.is_file()]
     if not usable:  # of files in several languages, reading finds the right ones from any
         usable = list({path.stem: path for path in reversed(named) if is_in_a_language(path.name)}.values())
-    exactly_named = [path for path in usable if path.name.lower().partition(".")[0] in names]
+    exactly_named = [path for path in usable if _stem(path) in names]
     files = exactly_named or usable
     if len({_SHARD.sub("", path.name) for path in files}) > 1:
         raise UserError(f"{folder} has two {split} files, {files[0].name} and {files[1].name}; name the one to read")

@@ -66,7 +66,7 @@ def load_splits(
     if not missing:
         return Splits(train, **held_out)  # type: ignore[arg-type]
 
-    keys = [source_key(example) for example in train]
+    keys = _splitting_keys(train)
     ranked = sorted(set(keys))
     split_of: dict[str, str] = {}
     for split in missing:
@@ -82,6 +82,16 @@ def load_splits(
     for example, key in zip(train, keys, strict=True):
         rows[split_of.get(key, "train")].append(example)
     return Splits(**rows, carved=tuple(split for split in missing if rows[split]))
+
+
+def _splitting_keys(examples: Sequence[Example]) -> list[str]:
+    """Each row's source key. Conversations that end in the same question and answer share one, whatever came before."""
+    keys = [source_key(example) for example in examples]
+    endings = [(row.source, row.references) if row.references else key for row, key in zip(examples, keys, strict=True)]
+    least: dict[object, str] = {}
+    for ending, key in zip(endings, keys, strict=True):
+        least[ending] = min(least.get(ending, key), key)
+    return [least[ending] for ending in endings]
 
 
 def _with_equal_entries_joined(examples: list[Example]) -> list[Example]:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from rlnlg.config import Columns
+from rlnlg.config.reading import LanguageColumns
 from rlnlg.data.columns import languages_of
 from rlnlg.data.formats import native, tables, texts
 from rlnlg.data.formats.json_rows import JSON_LINES, json_document, json_lines, json_suffix
@@ -41,7 +42,7 @@ def file_rows(path: Path, columns: Columns) -> Rows:
     if suffix in TABLES:
         return tables.delimited(file, columns)
     if suffix == ".xml":
-        return native.webnlg(file)
+        return native.webnlg(file, columns.language if isinstance(columns, LanguageColumns) else "en")
     if suffix == ".amr":
         return native.amr(file)
     return texts.parallel(file, [])

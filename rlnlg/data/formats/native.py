@@ -28,8 +28,8 @@ def grouped(rows: Rows) -> Rows:
     yield from groups.values()
 
 
-def webnlg(path: File) -> Rows:
-    """The rows of WebNLG's XML, one for each entry.
+def webnlg(path: File, language: str = "en") -> Rows:
+    """The rows of WebNLG's XML, one for each entry, with its texts in this language if it has any.
 
     Entries with equal triples stay apart, since published outputs have a line for each.
     """
@@ -40,11 +40,9 @@ def webnlg(path: File) -> Rows:
         raise UserError(f"{path} is not XML: {error}") from None
     for number, entry in enumerate(entries, 1):
         triples = [(triple.text or "").strip() for triple in entry.iterfind("modifiedtripleset/mtriple")]
-        texts = [
-            (lex.findtext("text") or lex.text or "").strip()
-            for lex in entry.iterfind("lex")
-            if lex.get("lang", "en") == "en" or not entry.findall("lex[@lang='en']")
-        ]
+        every = entry.findall("lex")
+        chosen = [lex for lex in every if lex.get("lang", "en") == language] or every
+        texts = [(lex.findtext("text") or lex.text or "").strip() for lex in chosen]
         row: dict[str, Any] = {"source": "\n".join(triples), "references": texts, "category": entry.get("category")}
         if annotations := [_annotation(lex) for lex in entry.iterfind("lex") if lex.findtext("template")]:
             row["annotations"] = annotations
