@@ -22,6 +22,7 @@ SLACK_CHARACTERS = 20
 """Added to both lengths of a ratio, so that a short source does not make it extreme."""
 LOOP = re.compile(r"(.{1,10}?)\1{9,}", re.DOTALL)
 """A few characters, ten times running. Within a word or between two, no count of tokens sees it."""
+INDENTATION = re.compile(r"(?<=\n)[ \t]+")
 OPEN_REPETITION = 0.3
 """The least limit on repeated phrases where no text shows what an answer is like. Long news articles reach it."""
 
@@ -38,6 +39,7 @@ class Measures(NamedTuple):
 
     repeated_ngrams: float  # share of word bigrams and trigrams that recur, and more often than in the source
     repeated_token: float  # share of tokens that are the commonest token, past its third use
+    looped: float  # share of characters in loops that the source lacks, indentation aside
     characters: float
     ratio: float  # of the text's characters to its source's
 
@@ -46,10 +48,12 @@ class Measures(NamedTuple):
         counts = Counter(tokens(text))
         repeated_token = max(max(counts.values(), default=0) - 3, 0) / max(counts.total(), 1)
         ratio = (len(text) + SLACK_CHARACTERS) / (len(source) + SLACK_CHARACTERS)
-        return cls(_repeated_ngrams(text, source), repeated_token, len(text), ratio)
+        loops = (loop[0] for loop in LOOP.finditer(INDENTATION.sub("", text)))
+        looped = sum(len(loop) for loop in loops if loop not in source) / max(len(text), 1)
+        return cls(_repeated_ngrams(text, source), repeated_token, looped, len(text), ratio)
 
 
-QUANTILES = Measures(repeated_ngrams=0.991, repeated_token=0.998, characters=0.996, ratio=0.996)
+QUANTILES = Measures(repeated_ngrams=0.991, repeated_token=0.998, looped=0.998, characters=0.996, ratio=0.996)
 """The corpus's quantiles that become limits. Repetition's is the strictest, as RL settles just under any limit."""
 
 
@@ -81,6 +85,7 @@ class Guard:
         limits = Measures(
             repeated_ngrams=max(usual.repeated_ngrams, 0.04),
             repeated_token=max(usual.repeated_token, 0.15),
+            looped=max(usual.looped, 0.15),
             characters=usual.characters * length_margin,
             ratio=max(usual.ratio, 1.0) * length_margin,
         )
@@ -95,12 +100,9 @@ class Guard:
             return {"empty": 1.0}
         measures = zip(Measures.of(output, source), self.limits, strict=True)
         excess = Measures(*starmap(_excess, measures))
-        looped = sum(len(loop[0]) for loop in LOOP.finditer(output) if loop[0] not in source) / len(output)
         cut_off = 0.5 if self.cut_off_runs_away and is_cut_off(output) else 0.0
         faults = {
-            "repetition": max(
-                excess.repeated_ngrams, excess.repeated_token, _excess(looped, self.limits.repeated_token)
-            ),
+            "repetition": max(excess.repeated_ngrams, excess.repeated_token, excess.looped),
             "length": max(excess.characters, excess.ratio, cut_off),
         }
         return {kind: severity for kind, severity in faults.items() if severity}

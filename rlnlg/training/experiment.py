@@ -69,6 +69,11 @@ class Experiment:
         return self.config.agent if self.seconds is None else "control"
 
     @property
+    def budget(self) -> float:
+        """Its steps, or its seconds if it trains for a time."""
+        return self.config.steps if self.seconds is None else self.seconds
+
+    @property
     def select(self) -> str:
         """The name of the validation score that picks the best checkpoint."""
         return redact(selection_metric(self.config))

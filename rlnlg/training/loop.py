@@ -313,7 +313,8 @@ class Trainer:
 
     def save_last(self, finished: bool) -> None:
         self.log.flush()  # first, as nothing would write it again once the checkpoint says that the stage has finished
-        with self._checkpoint("last", finished=finished, by_callback=self.log.watchers.wants_stop) as files:
+        stopped = self.experiment.budget if self.log.watchers.wants_stop else None
+        with self._checkpoint("last", finished=finished, budget_when_stopped=stopped) as files:
             save_file(self.agent.state_dict(), files.root / AGENT)
             self.optimiser.save(files.root)
             self.log.write(files)

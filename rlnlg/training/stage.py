@@ -132,9 +132,9 @@ def has_spent_budget(experiment: Experiment, store: Store) -> bool:
 
 
 def _was_ended_by_callback(experiment: Experiment, last: Checkpoint) -> bool:
-    """Whether the stage is to stay where a callback ended it. It goes on with more steps, or with no callbacks."""
-    has_same_budget = experiment.config.steps <= last.manifest["config"]["steps"]
-    return bool(last.manifest.get("by_callback") and experiment.callbacks and has_same_budget)
+    """Whether the stage is to stay where a callback ended it. It goes on with a larger budget, or no callbacks."""
+    budget = last.manifest.get("budget_when_stopped")
+    return bool(experiment.callbacks) and budget is not None and experiment.budget <= budget
 
 
 def stopped_at_limit(store: Store) -> bool:

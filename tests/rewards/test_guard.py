@@ -31,6 +31,7 @@ SOURCE = "The bridge, which was constructed in 1932, carries approximately nine 
         ("It is stand" + "ing" * 12, {"repetition"}),
         ("It is old." + "\n" * 30 + "It carries cars.", {"repetition"}),
         ("It carries 9000000 cars...", set()),
+        ("if old:\n" + " " * 12 + "close()", set()),
         (Completion("The bridge was built in", cut_off=True), {"length"}),
     ],
 )
@@ -52,6 +53,10 @@ def test_limits_follow_the_corpus():
     chorus = "we all sing along " * 12
     assert GUARD.faults(chorus, "a song").keys() == {"repetition", "length"}
     assert not Guard.fit([Example("1", "a song", (chorus,))]).faults(chorus, "a song")
+
+
+def test_a_loop_is_sound_where_the_references_have_them():
+    assert not Guard.fit([Example("1", "three trillion", ("3000000000000",))]).faults("4000000000000", "four trillion")
 
 
 def test_without_references_limits_come_from_the_sources():

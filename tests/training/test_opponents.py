@@ -110,3 +110,13 @@ def test_the_control_goes_on_to_the_next_references_and_anneals_within_its_time(
 
     mle, rl = (stage(name)["history"][-1]["seconds"] for name in ("mle", "rl"))
     assert stage("control")["config"]["decay_steps"] == math.ceil(rl / mle * 2)
+
+
+def test_a_control_that_a_callback_ended_goes_on_when_rl_does(options):
+    options |= {"mle_steps": 0, "tune_decoding": False, "eval_every": 0}
+    rlnlg.run(**options, rl_steps=2, callbacks=[lambda row: row["step"] >= 1])
+    rlnlg.run(**options, rl_steps=8, callbacks=[lambda _: False])
+    rl, control = (
+        sum(row["seconds"] for row in read_rows(options["out"] / name / "metrics.jsonl")) for name in ("rl", "control")
+    )
+    assert control >= rl
