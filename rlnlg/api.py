@@ -48,7 +48,7 @@ from rlnlg.data.outputs import is_json, write_outputs
 from rlnlg.data.prompt_fields import check_fields
 from rlnlg.data.readers import Data, describe, read_examples, say_columns
 from rlnlg.data.references import with_references
-from rlnlg.data.splits import evenly_spaced, load_splits, read_split, training_rows
+from rlnlg.data.splits import evenly_spaced, read_split, rows_to_train_on, training_rows
 from rlnlg.data.tasks import task_rows
 from rlnlg.errors import UserError
 from rlnlg.evaluation.comparison import Findings, compare_measured
@@ -428,7 +428,7 @@ def lm(data: Data, *, out: Place, order: int = USUAL_ORDER, **options: Any) -> s
     if path and is_plain_text(path, columns):
         texts: Sequence[str] = [line for _, line in read_lines(path)]
     else:
-        examples = load_splits(data, columns=columns).train
+        examples = rows_to_train_on(data, columns)
         texts = model_text(examples)
         say_columns(examples)
     write_arpa(texts, Path(out), order)

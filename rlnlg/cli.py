@@ -13,6 +13,7 @@ from rlnlg.arguments import parse
 from rlnlg.cluster.job import hide_values
 from rlnlg.cluster.torchrun import is_follower
 from rlnlg.errors import Interrupted, UserError, explaining_exhaustion
+from rlnlg.runtime.garbage import collect_rarely
 
 
 def _execute(arguments: Sequence[str]) -> int:
@@ -62,8 +63,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as files of outputs are read, whatever the locale
     hide_values()
-    if arguments is None:  # the process is ours. Importing torch makes a million objects, and none is garbage.
-        gc.set_threshold(50_000)
+    if arguments is None:  # the process is ours
+        collect_rarely()
         atexit.register(_leave_uncollected)
     try:
         with explaining_exhaustion("use fewer rows, or lower --beams or --max-source-tokens"):

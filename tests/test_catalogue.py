@@ -69,10 +69,13 @@ def test_the_table_of_recipes_is_that_of_the_recorded_results(monkeypatch):
         assert table(results, of_records) in (ROOT / "docs/results.md").read_text()
 
 
+@pytest.mark.xdist_group("judges")
 def test_the_demo_runs_its_packaged_config_on_held_out_data(monkeypatch, options):
     monkeypatch.setattr("rlnlg.evaluation.reward_metrics.JudgeMetric.most_rows", 4)
     run = rlnlg.api.run
-    monkeypatch.setattr(rlnlg.api, "run", lambda *files, **given: run(*files, **given, model=options["model"], steps=1))
+    monkeypatch.setattr(
+        rlnlg.api, "run", lambda *files, **given: run(*files, **given, model=options["model"], steps=1, eval_rows=4)
+    )
     comparison = rlnlg.demo(options["out"])
     splits = load_splits(ROOT / "rlnlg/data/demo")
     assert comparison["n"] == len(splits.test) == 80

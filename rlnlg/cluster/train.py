@@ -10,6 +10,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from rlnlg.config import Placement
 from rlnlg.errors import UserError
+from rlnlg.runtime.garbage import collect_rarely
 
 
 class _SharedDevices(Backend):
@@ -36,6 +37,7 @@ def keep_workers(mailbox: Any, placement: Placement, each: dict[str, float], fol
     """Starts the workers and keeps them serving, until the driver ends or the restarts run out."""
 
     def work() -> None:
+        collect_rarely()
         from rlnlg.cluster.collective import serve
 
         serve(mailbox, "GPU" in each, folder if is_private else None)

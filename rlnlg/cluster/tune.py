@@ -12,6 +12,7 @@ from rlnlg.cluster.messages import Outcome
 from rlnlg.cluster.train import given_up
 from rlnlg.config import Placement
 from rlnlg.errors import Interrupted
+from rlnlg.runtime.garbage import collect_rarely
 
 
 def run_trials(
@@ -20,6 +21,7 @@ def run_trials(
     """Runs each task as a trial on one worker, and sends its outcome to the mailbox."""
 
     def trial(config: dict[str, int]) -> None:
+        collect_rarely()
         if "GPU" not in each:
             hide_gpus()
         member = Member(mailbox)

@@ -69,8 +69,8 @@ def _is_named(name: str, split: str) -> bool:
     return bool(re.search(rf"(?<![a-z])(?:{'|'.join(SPLIT_NAMES[split])})(?:set)?(?![a-z])", name))
 
 
-def _stem(path: Path) -> str:
-    return path.name.lower().partition(".")[0]
+def _exactly_named(files: list[Path], names: tuple[str, ...]) -> list[Path]:
+    return [path for path in files if path.name.lower().partition(".")[0] in names]
 
 
 def _split_files(folder: Path, split: str) -> list[Path]:
@@ -78,11 +78,13 @@ def _split_files(folder: Path, split: str) -> list[Path]:
     names = SPLIT_NAMES[split]
     named = sorted(path for path in folder.iterdir() if _is_named(path.name, split) and path.name[0] != ".")
     usable = [path for path in named if (story_files(path) if path.is_dir() else holds_rows(path.name))]
-    if not any(_stem(path) in names or _SHARD.search(path.name) for path in usable):
+    exactly_named = _exactly_named(usable, names)
+    if not (exactly_named or any(_SHARD.search(path.name) for path in usable)):
+        # Beside train_sample.jsonl, train.txt may be the split. Beside testset.csv, test.txt may be a model's outputs.
         usable += [path for path in named if path.name.lower().removesuffix(".txt") in names and path.is_file()]
     if not usable:  # of files in several languages, reading finds the right ones from any
         usable = list({path.stem: path for path in reversed(named) if is_in_a_language(path.name)}.values())
-    exactly_named = [path for path in usable if _stem(path) in names]
+        exactly_named = _exactly_named(usable, names)
     files = exactly_named or usable
     if len({_SHARD.sub("", path.name) for path in files}) > 1:
         raise UserError(f"{folder} has two {split} files, {files[0].name} and {files[1].name}; name the one to read")

@@ -63,8 +63,28 @@ def load_splits(
     if "validation" in held_out:
         held_out["validation"] = _with_equal_entries_joined(held_out["validation"])
     missing = [split for split in given if split not in held_out]
+    return _carved(train, held_out, missing, required, data)
+
+
+def rows_to_train_on(data: Data, columns: Columns) -> list[Example]:
+    """The training rows of `load_splits`, without reading the other splits."""
+    data = located_data(data)
+    train = _with_equal_entries_joined(read_split(data, "train", columns=columns))
+    missing = [split for split in ("validation", "test") if not (has_splits(data) and find_split(data, split))]
+    return _carved(train, {}, missing, (), data).train
+
+
+def _carved(
+    train: list[Example],
+    held_out: dict[str, list[Example]],
+    missing: Sequence[str],
+    required: Collection[str],
+    data: Data,
+) -> Splits:
+    """The splits, with each missing one taken out of the training rows."""
+    rows: dict[str, list[Example]] = {"train": [], "validation": [], "test": [], **held_out}
     if not missing:
-        return Splits(train, **held_out)  # type: ignore[arg-type]
+        return Splits(**rows | {"train": train}, carved=())
 
     keys = _splitting_keys(train)
     ranked = sorted(set(keys))
@@ -78,20 +98,23 @@ def load_splits(
         split_of |= dict.fromkeys(ordered[:count], split)
     if len(split_of) == len(ranked):
         raise UserError(f"{describe(data)} has too few sources to hold some out; give --{' and --'.join(missing)}")
-    rows: dict[str, list[Example]] = {"train": [], "validation": [], "test": [], **held_out}
     for example, key in zip(train, keys, strict=True):
         rows[split_of.get(key, "train")].append(example)
     return Splits(**rows, carved=tuple(split for split in missing if rows[split]))
 
 
 def _splitting_keys(examples: Sequence[Example]) -> list[str]:
-    """Each row's source key. Conversations that end in the same question and answer share one, whatever came before."""
+    """Each row's source key. Conversations that differ only in their system messages share one."""
     keys = [source_key(example) for example in examples]
-    endings = [(row.source, row.references) if row.references else key for row, key in zip(examples, keys, strict=True)]
+    exchanges = [_exchange(row) if row.references else key for row, key in zip(examples, keys, strict=True)]
     least: dict[object, str] = {}
-    for ending, key in zip(endings, keys, strict=True):
-        least[ending] = min(least.get(ending, key), key)
-    return [least[ending] for ending in endings]
+    for exchange, key in zip(exchanges, keys, strict=True):
+        least[exchange] = min(least.get(exchange, key), key)
+    return [least[exchange] for exchange in exchanges]
+
+
+def _exchange(row: Example) -> object:
+    return (*(turn for turn in earlier_turns(row) if turn[0] != "system"), row.source, row.references)
 
 
 def _with_equal_entries_joined(examples: list[Example]) -> list[Example]:

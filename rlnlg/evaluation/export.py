@@ -46,15 +46,25 @@ def export_model(name: str, out: Store) -> Export:
             shutil.copyfile(source / file, scratch / file)
     if config := Folder(scratch).read_json("config.json"):
         config.pop("task_specific_params", None)  # which an earlier version kept from the base model
-        Folder(scratch).write_json("config.json", config)
+        Folder(scratch).write_json("config.json", _without_vectors_folder(config))
     out.take(scratch)
     out.write(CARD, card.encode())
     kept = settings.model_dump(mode="json", exclude={"metrics", "lm"})  # they may name the user's files
     history = [{**stage, "rewards": [Path(name).name for name in stage["rewards"]]} for stage in checkpoint.history]
-    manifest = {"format": FORMAT, "step": checkpoint.step, "start": checkpoint.manifest["start"], "history": history}
+    start = _without_vectors_folder(checkpoint.manifest["start"])
+    manifest = {"format": FORMAT, "step": checkpoint.step, "start": start, "history": history}
     metrics = resolve(Generation, [{"task": settings.task}]).metrics
     out.write_json(MANIFEST, {**manifest, "config": {**kept, "metrics": metrics}, "files": out.sizes()})
     return Export(out=str(out), files=out.sizes())
+
+
+def _without_vectors_folder(settings: Any) -> Any:
+    """The settings, with any file of word vectors named without its folder. The weights already hold its vectors."""
+    if not isinstance(settings, dict):
+        return settings
+    settings = {key: _without_vectors_folder(value) for key, value in settings.items()}
+    vectors = Path(settings.get("word_vectors") or "")
+    return settings | {"word_vectors": vectors.name} if vectors.is_absolute() else settings
 
 
 def _card(model: ModelLocation, checkpoint: Checkpoint, settings: Generation) -> str:

@@ -126,10 +126,17 @@ def _skipped_mle(rl: Experiment) -> KeyUsage:
 
 
 def _train_mle(mle: Experiment, store: Store, workers: Workers) -> None:
-    """Trains the MLE stage. If it ran out of minutes and RL has started, it goes on only if its steps are raised."""
-    last = open_checkpoint(store / "mle", "last")
-    if last and open_checkpoint(store / "rl", "last") and mle.config.steps <= last.manifest["config"]["steps"]:
-        mle = mle.with_settings(steps=last.step)
+    """Trains the MLE stage. If it ended early and RL has started, it goes on only if its steps are raised."""
+    last, rl = (open_checkpoint(store / stage, "last") for stage in ("mle", "rl"))
+    if last and rl:
+        steps = last.manifest["config"]["steps"]
+        if mle.config.steps > steps and not rl.manifest["finished"]:
+            raise UserError(
+                f"steps: more MLE would replace the model that the unfinished {store / 'rl'} began from;"
+                f" give --mle-steps {steps}, or delete that stage"
+            )
+        if mle.config.steps <= steps and last.manifest["finished"]:
+            mle = mle.with_settings(steps=last.step)
     train_stage(mle, store / "mle", workers)
 
 

@@ -49,7 +49,6 @@ def test_an_exchange_under_several_system_prompts_is_in_one_split():
 @pytest.mark.parametrize(
     ("files", "trained"),
     [
-        (["train.txt", "train_sample.jsonl"], ["train.txt"]),
         (["fine_tune_train.jsonl", "valid.jsonl"], ["fine_tune_train.jsonl"]),
         (shards := [f"train-0000{n}-of-00002-{str(n) * 16}.jsonl" for n in (0, 1)], shards),
     ],
@@ -58,6 +57,31 @@ def test_the_training_files_of_a_folder(files, trained, tmp_path):
     for name in files:
         write_rows(tmp_path / name, [{"source": name, "target": "text"}])
     assert [row.source for row in load_splits(tmp_path).train] == trained
+
+
+def test_a_bare_text_file_beside_another_of_its_split_is_refused(tmp_path):
+    for name in ("train.txt", "train_sample.jsonl"):
+        write_rows(tmp_path / name, toy_rows(2))
+    with pytest.raises(rlnlg.UserError, match="two train files"):
+        load_splits(tmp_path)
+
+
+def test_a_language_model_does_not_read_the_other_splits(tmp_path):
+    write_rows(tmp_path / "train.jsonl", [{"body": "A long text.", "lede": "short"}])
+    write_rows(tmp_path / "test.jsonl", [{"body": "Another."}])
+    rlnlg.lm(tmp_path, out=tmp_path / "model.arpa", source_column="body", reference_column="lede")
+    assert "short" in (tmp_path / "model.arpa").read_text()
+
+
+def test_conversations_that_only_end_alike_are_split_apart():
+    turns = [
+        (("user", f"Topic {number}."), ("assistant", "Yes."), ("user", "Bye."), ("assistant", "Bye!"))
+        for number in range(50)
+    ]
+    assert (
+        len(load_splits([{"messages": [{"role": role, "content": text} for role, text in row]} for row in turns]).test)
+        == 5
+    )
 
 
 @pytest.mark.parametrize(("language", "text"), [("en", "Aarhus is in Denmark."), ("ru", "Орхус находится в Дании.")])

@@ -59,8 +59,12 @@ def test_an_export_holds_only_the_model_and_a_card_with_its_verdict(options, tmp
 
 
 def test_a_model_built_from_parts_is_run_by_rlnlg(options, tmp_path, monkeypatch):
-    rlnlg.train(**options | {"model": "seq2seq"}, hidden_size=8, embedding_size=8, steps=1, eval_every=0)
+    (vectors := tmp_path / "vectors.txt").write_text("cat 1 2 3 4 5 6 7 8\ndog 8 7 6 5 4 3 2 1\n")
+    rlnlg.train(
+        **options | {"model": "seq2seq"}, hidden_size=8, embedding_size=8, steps=1, eval_every=0, word_vectors=vectors
+    )
     rlnlg.export(options["out"], out=tmp_path / "export")
+    assert not any(tmp_path.name in file.read_text() for file in (tmp_path / "export").glob("*.json"))
     generate, _ = cards_generate(tmp_path / "export", monkeypatch)
     assert generate(ROWS) == rlnlg.generate(options["out"], ROWS)
 

@@ -153,7 +153,9 @@ def test_a_verdicts_readings_are_cached_for_every_part_of_meaning(monkeypatch):
     first = judged("meaning", "simplify", COOKING, outputs)
     monkeypatch.setattr(meaning, "inference_model", lambda name: pytest.fail("the model was asked again"))
     assert judged("meaning", "simplify", COOKING, outputs) == first
-    assert judged("unsupported", "simplify", COOKING, outputs) > -100
+    assert judged("faithfulness", "simplify", COOKING, outputs) - judged(
+        "unsupported", "simplify", COOKING, outputs
+    ) == pytest.approx(100)
 
 
 @pytest.mark.parametrize("reward", ["meaning", "grammar"])

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -199,3 +200,24 @@ def test_an_edited_metric_gives_a_new_comparison(options, tmp_path):
         )
         scores.append(list(json.loads(printed.stdout)["systems"][1]["metrics"].values())[1]["score"])
     assert scores == [1, 20]
+
+
+def test_more_mle_is_refused_before_it_replaces_the_start_of_an_unfinished_rl_stage(options, interrupted):
+    interrupted()
+    with pytest.raises(rlnlg.UserError, match="give --mle-steps 1,"):
+        rlnlg.run(**options | {"mle_steps": 3})
+    rlnlg.run(**options)
+    assert (steps(options["out"] / "mle"), steps(options["out"] / "rl")) == ([1], [1, 2, 3, 4])
+
+
+def test_more_mle_that_is_interrupted_resumes(options):
+    def interrupt(row):
+        if row["step"] == 2:
+            signal.raise_signal(signal.SIGINT)
+
+    options |= {"rl_steps": 1, "eval_every": 0}
+    rlnlg.run(**options, mle_steps=1)
+    with pytest.raises(Interrupted):
+        rlnlg.run(**options, mle_steps=4, callbacks=[interrupt])
+    rlnlg.run(**options, mle_steps=4)
+    assert steps(options["out"] / "mle") == [1, 2, 3, 4]
