@@ -461,7 +461,8 @@ class Generator:
     @overload
     def __call__(self, texts: Iterable[str | Mapping[str, Any]]) -> list[str]: ...
     def __call__(self, texts: Any) -> str | list[str]:
-        if isinstance(texts, str | Mapping):
+        is_row = isinstance(texts, Mapping) and ("source" in texts or self.settings.prompt_fields())
+        if isinstance(texts, str) or is_row:
             return self([texts])[0]
         rows = texts if hasattr(texts, "columns") else list(texts)  # a data frame iterates over its columns' names
         outputs = self._outputs(read_examples(rows, columns=columns_for([], self.settings))) if len(rows) else []
