@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,9 +10,27 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from rlnlg.models.general import GeneralNetwork, LogitScoring
+from rlnlg.models.network import Decoder
+
+PROBE_LENGTHS = 3, 9
+PROBE_TOLERANCE = 1e-4
+"""How far rounding in fp32 can move a logit, as a share of the logits' spread."""
 
 
 class GeneralCausalNetwork(GeneralNetwork):
+    @cached_property
+    @torch.no_grad()
+    def allows_padding(self) -> bool:
+        """Whether padding on the left leaves a prompt's logits as they are. Some models read no mask or positions."""
+        prompts = [list(range(4, 4 + length)) for length in PROBE_LENGTHS]
+        unrounded = GeneralCausalNetwork(self.model, dict, self.output_format, self.model.dtype)
+        encoding = unrounded.encode(prompts, dropout=False)
+        alone, padded = (
+            GeneralCausalDecoder(encoding, rows).step(encoding.prompts[0])[0].float()
+            for rows in (encoding.prompts[:1], encoding.prompts)
+        )
+        return bool((alone - padded).std() <= alone.std() * PROBE_TOLERANCE)
+
     def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> GeneralPrompts:
         return GeneralPrompts(self, sources, dropout)
 
@@ -19,7 +38,9 @@ class GeneralCausalNetwork(GeneralNetwork):
 class GeneralPrompts(LogitScoring):
     """A batch of prompts, which each of their samples reads again."""
 
-    def __init__(self, network: GeneralNetwork, prompts: Sequence[Sequence[int]], dropout: bool) -> None:
+    network: GeneralCausalNetwork
+
+    def __init__(self, network: GeneralCausalNetwork, prompts: Sequence[Sequence[int]], dropout: bool) -> None:
         super().__init__(network, len(prompts), dropout)
         self.prompts = [torch.tensor(prompt, device=self.device) for prompt in prompts]
         self.parameters = inspect.signature(network.model.forward).parameters
@@ -28,8 +49,12 @@ class GeneralPrompts(LogitScoring):
         """Those of the inputs that the model has a parameter for."""
         return {name: value for name, value in inputs.items() if name in self.parameters}
 
-    def decoder(self, samples: int, positions: int) -> GeneralCausalDecoder:
-        return GeneralCausalDecoder(self, [prompt for prompt in self.prompts for _ in range(samples)])
+    def decoder(self, samples: int, positions: int) -> Decoder:
+        rows = [prompt for prompt in self.prompts for _ in range(samples)]
+        is_even = len(set(map(len, rows))) == 1
+        return (
+            GeneralCausalDecoder(self, rows) if is_even or self.network.allows_padding else DecodersByLength(self, rows)
+        )
 
     def teacher_forced(self, ids: Tensor, states: bool) -> tuple[Tensor, Tensor | None]:
         prompts = [self.prompts[source] for source in self.row_sources(len(ids) // self.sources).tolist()]
@@ -78,3 +103,27 @@ class GeneralCausalDecoder:
         self.ids, self.mask = self.ids[rows], self.mask[rows]
         if self.cache is not None:
             self.cache.reorder_cache(rows)
+
+
+class DecodersByLength:
+    """Decodes the prompts of each length by themselves, so that none is padded."""
+
+    fixed_rows = False
+
+    def __init__(self, encoding: GeneralPrompts, prompts: list[Tensor]) -> None:
+        self.lengths = torch.tensor(list(map(len, prompts)), device=encoding.device)
+        self.decoders = {
+            length: GeneralCausalDecoder(encoding, [prompt for prompt in prompts if len(prompt) == length])
+            for length in self.lengths.unique().tolist()
+        }
+
+    def step(self, tokens: Tensor) -> Tensor:
+        logits = [decoder.step(tokens[self.lengths == length]) for length, decoder in self.decoders.items()]
+        return torch.cat(logits)[self.lengths.argsort(stable=True).argsort()]
+
+    def keep(self, rows: Tensor) -> None:
+        self.decoders = {length: self.decoders[length] for length in self.lengths[rows].unique().tolist()}
+        for length, decoder in self.decoders.items():
+            is_member = self.lengths == length
+            decoder.keep((is_member.cumsum(0) - 1)[rows[is_member[rows]]])
+        self.lengths = self.lengths[rows]

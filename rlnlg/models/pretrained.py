@@ -58,7 +58,7 @@ class PretrainedPolicy:
         self.compiled = compiled
         self.checkpointed = checkpointed
         self.is_causal = not model.config.is_encoder_decoder
-        self.fast = fast and (model.config.model_type in FAMILIES or has_fast_path(model.config))
+        self.fast = fast and (has_fast_path(model.config) if self.is_causal else model.config.model_type in FAMILIES)
         self.tokens = (CausalTokenisation if self.is_causal else Tokenisation)(model, tokenizer, settings)
         self.device: torch.device = model.device
         self.max_actions = settings.max_output_tokens

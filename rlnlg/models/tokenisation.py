@@ -86,6 +86,9 @@ def _positions(config: Any, side: str) -> float:
         positions = getattr(config, f"max_{side}_position_embeddings")
         window = max(config.attention_window)  # a source is padded to whole windows
         return positions - positions % window if side == "encoder" else positions
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":  # past this, one long row changes the rotation of its whole batch
+        return rope["original_max_position_embeddings"]
     positions = getattr(config, "max_position_embeddings", None) or math.inf
     return positions - (config.pad_token_id + 1) if config.model_type in POSITIONS_AFTER_PADDING else positions
 

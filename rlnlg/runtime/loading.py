@@ -56,8 +56,8 @@ def load_model(name: str, dtype: torch.dtype = torch.float32) -> Any:
     """Loads an encoder-decoder or a decoder-only model, on the CPU."""
     model = load_network(name, GENERATOR, dtype=dtype)
     if model.config.model_type == "marian":  # its runtimes compute these tables, but loading makes them trainable
-        for table in POSITION_TABLES:
-            model.get_parameter(table).requires_grad_(False)
+        for key, weight in model.named_parameters():
+            weight.requires_grad_(key not in POSITION_TABLES)
     return model
 
 

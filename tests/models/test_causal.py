@@ -12,7 +12,18 @@ from rlnlg.models.fast.causal_model import CAUSAL_FAMILIES
 from rlnlg.models.lora import Lora
 from rlnlg.models.policy import Sampling
 from rlnlg.models.pretrained import PretrainedPolicy
-from tests.tiny import CAUSAL, flat, gradients, load_alone, noise, tiny_model, toy_examples
+from tests.tiny import (
+    BART,
+    CAUSAL,
+    causal_tokenizer,
+    flat,
+    gradients,
+    load_alone,
+    model_for,
+    noise,
+    tiny_model,
+    toy_examples,
+)
 
 EXAMPLES = [*toy_examples(3), Example("short", "cat")]
 
@@ -139,6 +150,48 @@ def test_bf16_with_its_rounded_shapes_stays_close_to_fp32(family):
     assert 0 < (actual - expected).abs().max() < 0.2
     ours, theirs = (flat(gradients(policy, values.sum()).values()) for values in (actual, expected))
     assert torch.cosine_similarity(ours, theirs, dim=0) > 0.99
+
+
+def test_bf16_keeps_the_large_attention_scores_of_biased_keys():
+    model, tokenizer = tiny_model("qwen2", head_dim=64, rope_parameters={"rope_type": "default", "rope_theta": 1e6})
+    attention = model.model.layers[0].self_attn
+    for projection in (attention.q_proj, attention.k_proj):  # a large offset where the rotation is slowest
+        projection.bias.data.view(-1, 64)[:, 28:32] = 30
+        projection.weight.data.view(-1, 2, 32, 32)[:, :, 28:] = 0
+    policy = PretrainedPolicy(model, tokenizer, Generation(max_output_tokens=8), dtype=torch.bfloat16)
+    encoding = policy.encode(EXAMPLES)
+    actions = policy.sample(encoding, noise(policy, 4, 1), Sampling())
+    expected, ids = own_log_probs(policy, actions, EXAMPLES), actions.ids[:, 0]
+    with torch.no_grad():
+        decoder = encoding.decoder(1, 9)
+        steps = [decoder.step(ids[:, step]).float().log_softmax(-1) for step in range(ids.shape[1] - 1)]
+    sampled = torch.stack(steps, 1).gather(2, ids[:, 1:, None]).mT
+    for actual in (sampled, policy.score(encoding, actions, Sampling()).log_probs[..., 1:]):
+        assert (actual - expected[..., 1:])[actions.mask[..., 1:]].abs().mean() < 0.03
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_model_that_reads_no_positions_writes_the_same_text_in_any_batch(beams):
+    tokenizer = causal_tokenizer(chat=False)
+    model = model_for(tokenizer, "bart", {**BART, "is_encoder_decoder": False, "is_decoder": True, "pad_token_id": 1})
+    policy = PretrainedPolicy(model, tokenizer, Generation(max_source_tokens=30, max_output_tokens=8, beams=beams))
+    examples = [*EXAMPLES, Example("as short", "dog")]
+    assert policy.generate(examples) == [policy.generate([example])[0] for example in examples]
+    assert not policy.network.allows_padding
+    assert causal_policy("opt").network.allows_padding
+    assert_scores_as_transformers(policy)
+
+
+def test_a_window_that_only_the_mask_has_is_kept():
+    windows = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4, "use_sliding_window": False}
+    assert_scores_as_transformers(PretrainedPolicy(*tiny_model("smollm3", **windows), Generation(max_output_tokens=20)))
+
+
+def test_longrope_is_limited_to_the_positions_that_one_rotation_covers():
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "original_max_position_embeddings": 16}
+    model = tiny_model("llama", head_dim=8, rope_parameters={"rope_type": "longrope", "rope_theta": 1e4, **factors})
+    with pytest.raises(UserError, match="16 positions"):
+        PretrainedPolicy(*model, Generation(max_source_tokens=12, max_output_tokens=8))
 
 
 def test_prompt_and_output_share_the_positions():

@@ -134,7 +134,8 @@ class CausalEncoding(PackedScoring):
             if keeps_cache and inputs.layer == len(kept.layers):  # a checkpointed layer runs twice
                 kept.layers.append(keys_and_values)
             key, value = keys_and_values.repeat_interleave(query.shape[1] // key.shape[1], dim=2)
-            return packing.pack(attention(query, key, value, bias(inputs.window), inputs.scale, inputs.dropout))
+            options = bias(inputs.window), inputs.scale, inputs.dropout, model.can_round_scores
+            return packing.pack(attention(query, key, value, *options))
 
         def attend_twice(inputs: AttentionInputs) -> Tensor:
             """Attends again in the backward pass, in place of holding a copy of each prompt for every sample."""

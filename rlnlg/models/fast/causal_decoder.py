@@ -74,9 +74,12 @@ class CausalStep:
             keys, values = self.cache[inputs.layer]
             prompt_keys, prompt_values = self.prompts.layers[inputs.layer]
             keys[rows, :, offsets], values[rows, :, offsets] = inputs.key, inputs.value
-            query = (inputs.query * inputs.scale).unflatten(1, (keys.shape[1], -1))  # (tokens, key heads, group, width)
+            query = inputs.query
+            if query.dtype == torch.bfloat16 and not self.model.can_round_scores:
+                query, keys, prompt_keys = query.float(), keys.float(), prompt_keys.float()
+            query = (query * inputs.scale).unflatten(1, (keys.shape[1], -1))  # (tokens, key heads, group, width)
             scores = torch.cat([_times(by_source, query, prompt_keys.mT), _times(by_row, query, keys.mT)], dim=-1)
-            weights = scores.add_(bias(inputs.window)).softmax(-1)
+            weights = scores.add_(bias(inputs.window)).softmax(-1).to(values.dtype)
             on_prompt, on_output = weights.split([prompt_keys.shape[2], keys.shape[2]], dim=-1)
             return _times(by_source, on_prompt, prompt_values) + _times(by_row, on_output, values)
 

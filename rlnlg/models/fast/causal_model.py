@@ -28,7 +28,14 @@ ATTENTION = "rlnlg"
 def has_fast_path(config: Any) -> bool:
     """Whether the model's attention is causal and unweighted, and its logits are its head's outputs."""
     unusual = ("final_logit_softcapping", "attn_logit_softcapping", "use_bidirectional_attention")
+    if config.model_type == "smollm3" and "sliding_attention" in config.layer_types and not config.use_sliding_window:
+        return False  # only transformers' mask knows of this window
     return config.model_type in CAUSAL_FAMILIES and not any(getattr(config, key, None) for key in unusual)
+
+
+def has_small_scores(config: Any) -> bool:
+    """Whether attention's scores can be rounded to bf16, which is faster. Those of Qwen2, for one, are too large."""
+    return config.model_type in ("llama", "gpt2") and not getattr(config, "attention_bias", False)
 
 
 def has_fixed_rotation(config: Any) -> bool:
@@ -106,6 +113,7 @@ class CausalModel:
         self.checkpointed = checkpointed and torch.is_grad_enabled()
         self.weights, self.dropout, self.layout = weights, dropout, layout
         self.wrap, self.numbers = wrap, count()
+        self.can_round_scores = has_small_scores(model.config)
         self.config = copy.copy(model.config)
         self.config._attn_implementation = ATTENTION
         self.body = self._copied(model.base_model)

@@ -201,18 +201,25 @@ class Transformer:
         return replace(self, decoder=decoder, head=self.head.prepacked(layout))
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, dropout: float) -> Tensor:
-    """Scaled dot-product attention: (rows, heads, length, head width) each -> (rows, length, width)"""
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, dropout: float, rounds: bool = True
+) -> Tensor:
+    """Scaled dot-product attention: (rows, heads, length, head width) each -> (rows, length, width)
+
+    Unless it `rounds`, the scores of bf16 inputs are kept in fp32.
+    """
     is_trained = torch.is_grad_enabled() and query.requires_grad
     trains_bias = is_trained and bias is not None and bias.requires_grad
     if query.is_cpu and (dropout or trains_bias or (is_trained and query.dtype == torch.bfloat16)):
         # The CPU's fused kernel takes no dropout or trained bias, and its bf16 gradient is slower than this.
+        if query.dtype == torch.bfloat16 and not rounds:
+            query, key = query.float(), key.float()
         if scale != 1:
             query = query * scale
         scores = query @ key.mT
         if bias is not None:
             scores.add_(bias)
-        attended = drop(scores.softmax(-1), dropout) @ value
+        attended = drop(scores.softmax(-1).to(value.dtype), dropout) @ value
     else:
         attended = F.scaled_dot_product_attention(query, key, value, bias, dropout, scale=scale)
     return attended.transpose(1, 2).flatten(2)
