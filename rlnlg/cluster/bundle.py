@@ -5,19 +5,22 @@ import json
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from rlnlg.config import DATA_KEYS, Columns, Config, Generation, Layer, Scope
+from rlnlg.config.layers import split_stage
 from rlnlg.data.formats.hub import is_hub
 from rlnlg.data.readers import USUAL_COLUMNS, as_row, read_examples
 from rlnlg.data.split_files import data_files
 from rlnlg.errors import UserError
+from rlnlg.models.location import ARCHITECTURES
 from rlnlg.redaction import secrets_in
 from rlnlg.rewards.constraints import entries_of, reward_of
-from rlnlg.rewards.source_files import is_secret, needed_files, source_of
+from rlnlg.rewards.source_files import SECRET_NAME, is_secret, needed_files, source_of
 from rlnlg.rewards.syntax import read_turns
 from rlnlg.storage import Folder, find_checkpoint, is_address
 from rlnlg.storage.checkpoints import MANIFEST, is_for_resuming
@@ -27,6 +30,10 @@ MOST_BYTES = 90 * 2**20
 """Of a whole upload, under the 100 MiB that a cluster may be limited to."""
 MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".model", ".spm", ".txt", ".jinja")
 PLACE_KEYS = Config.keys_in(Scope.PATH)
+NAMING_KEYS = ("metrics", "lm", "referrer")
+"""The settings of a checkpoint that can name files."""
+MODEL_OPTIONS = ("model", "lm")
+"""The options of a built-in reward that can name files."""
 
 
 class Bundle:
@@ -49,7 +56,7 @@ class Bundle:
 
     def setting(self, key: str, value: Any) -> Any:
         """Ships what the value names, and gives the value for the job."""
-        if key in ("reward", "select"):
+        if split_stage(key)[1] in ("reward", "select"):
             return self._reward(value)
         if key == "agent":
             return self._agent(value)
@@ -58,7 +65,8 @@ class Bundle:
         if key == "metrics":
             return [self._reward(name) for name in Generation(metrics=value).metrics]
         if key in DATA_KEYS and not isinstance(value, str):
-            lines = (json.dumps(as_row(row), default=str) + "\n" for row in read_examples(value, columns=self.columns))
+            rows = map(as_row, read_examples(value, columns=self.columns))
+            lines = (json.dumps(row, default=_as_json) + "\n" for row in rows)
             return self._write(f"{key}.jsonl", "".join(lines).encode())
         if key in PLACE_KEYS and secrets_in(str(value)):
             raise UserError(f"{key}: {value} holds a secret, which is not uploaded; forward credentials with --env")
@@ -66,7 +74,7 @@ class Bundle:
             is_address(value) or is_hub(value) or _is_here(value) or Path(value).is_absolute()
         ):
             raise UserError(f"{key}: there is no {value} to upload; give the full path of data that the cluster has")
-        if key not in PLACE_KEYS or not _is_here(value):
+        if key not in PLACE_KEYS or not _is_here(value) or (key == "model" and value in ARCHITECTURES):
             return value
         path = Path(value).expanduser()
         if key in DATA_KEYS:
@@ -85,8 +93,14 @@ class Bundle:
         self._ship(path, files, screened=True, needed=True)
 
     def _model(self, folder: Path) -> str:
-        """Ships a model. A run is cut down to the weights of the checkpoint that it stands for."""
+        """Ships a model and the files that it names. A run is cut down to the weights of its checkpoint."""
         checkpoint = find_checkpoint(str(folder))
+        named = {key: value for key, value in checkpoint.remembered.items() if key in NAMING_KEYS} if checkpoint else {}
+        if (adapter := folder / "adapter_config.json").is_file():
+            named["model"] = json.loads(adapter.read_bytes()).get("base_model_name_or_path")
+        for key, value in named.items():
+            with suppress(UserError):  # the job may not need it, and names it if it does
+                self.setting(key, value)
         folder = checkpoint.store.local() if checkpoint else folder
         names = checkpoint.manifest["files"] if checkpoint else Folder(folder).children()
         wanted = [name for name in names if Path(name).suffix in MODEL_SUFFIXES and not is_for_resuming(name)]
@@ -103,7 +117,7 @@ class Bundle:
         for term in {term.name: term for turn in read_turns(text) for term in turn}.values():
             name, target = term.name, str(term.target)
             for option, value in term.options.items():
-                if _is_here(value):
+                if _is_here(value) and (":" in target or option in MODEL_OPTIONS):
                     name = name.replace(value, self._option(option, value, is_builtin=":" not in target))
             text = text.replace(term.name, name.replace(target, self._code(target, "reward"), 1))
         return text
@@ -143,10 +157,12 @@ class Bundle:
         place = Path(os.path.abspath(place))  # noqa: PTH100
         sizes = {}
         for file in (Path(os.path.abspath(path)) for path in files):  # noqa: PTH100
-            if screened and is_secret(file):
+            if screened and is_secret(file, place if file.is_relative_to(place) else self.cwd):
                 say(f"{file} looks like a secret, so it is not uploaded; pass secrets with --env")
             elif self._name(file, place) not in self.sizes:
                 sizes[file] = file.stat().st_size
+                if file.suffix == ".py" and SECRET_NAME.search(file.name):
+                    say(f"{file} is code, so it is uploaded; if it holds secrets, pass those with --env")
         if sum(sizes.values()) + sum(self.sizes.values()) > MOST_BYTES:
             size = f"{place} ({sum(sizes.values()) / 2**20:.0f} MiB) is too large to upload"
             if needed:
@@ -168,6 +184,11 @@ class Bundle:
                 return "/".join(parts) or "."
         base = place if place.is_dir() and path.is_relative_to(place) else path.parent
         return Path("shipped", hashlib.sha256(bytes(base)).hexdigest()[:8], path.relative_to(base)).as_posix()
+
+
+def _as_json(value: Any) -> Any:
+    """A data frame's array or number as Python's own, and anything else, such as a date, as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _is_here(value: Any) -> bool:

@@ -11,6 +11,7 @@ from rlnlg.data.example import Example
 from rlnlg.data.prompt_fields import check_fields
 from rlnlg.data.readers import Data
 from rlnlg.data.splits import read_split
+from rlnlg.data.tasks import task_rows
 from rlnlg.errors import UserError
 from rlnlg.metrics.metric import Array
 from rlnlg.rewards import Context, Mix, RewardSpec, load_reward
@@ -29,9 +30,11 @@ class Episodes:
         self.reward = reward if isinstance(reward, Mix) else load_reward(reward, context)
         is_read = isinstance(data, list) and data and all(isinstance(row, Example) for row in data)
         columns = columns_for([settings], self.settings)
-        self.examples: list[Example] = (
-            cast(list[Example], data) if is_read else read_split(data, "train", self.reward.needs_references, columns)
-        )
+        if is_read:
+            self.examples: list[Example] = cast(list[Example], data)
+        else:
+            rows = read_split(data, "train", self.reward.needs_references, columns)
+            self.examples = task_rows(rows, self.settings.task)
         if not isinstance(reward, Mix):  # training has checked the mix that it passes
             check_fields(self.examples, self.settings)
             check_language([self.reward], self.examples)

@@ -12,6 +12,7 @@ from rlnlg.data.conversations import prompt_of
 from rlnlg.data.example import Example
 from rlnlg.data.readers import Data
 from rlnlg.envs.episodes import Episodes
+from rlnlg.models.location import ModelLocation
 from rlnlg.rewards import Mix, RewardSpec
 from rlnlg.runtime.chat import CausalPrompter
 from rlnlg.runtime.languages import set_languages
@@ -30,6 +31,8 @@ class TokenGenerationEnv(gymnasium.Env[Observation, np.int64]):
     def __init__(self, data: Data, reward: RewardSpec | Mix, tokenizer: Any, **settings: Any) -> None:
         """`tokenizer` is a transformers tokeniser, or the hub name or folder of one."""
         self.episodes = Episodes(data, reward, **settings)
+        if not callable(tokenizer) and "prompt" not in settings:
+            self.episodes.settings = ModelLocation(str(tokenizer), None).with_default_prompt(self.episodes.settings)
         generation = self.episodes.settings
         check_prompt(generation)
         if callable(tokenizer):

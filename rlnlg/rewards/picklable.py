@@ -77,6 +77,6 @@ class Picklable[Built: Fingerprinted]:
         if self._files is None and isinstance(self._target, str) and (source := source_of(self._target)):
             root, entry = source
             paths = [path for path in needed_files(root, entry) if path.stat().st_size <= LARGEST_FILE]
-            contents = {path.relative_to(root): path.read_bytes() for path in paths if not is_secret(path)}
+            contents = {path.relative_to(root): path.read_bytes() for path in paths if not is_secret(path, root)}
             self._files = _PluginFiles(root, entry.relative_to(root), contents)
         return Picklable, (self._target, self._build, self._files, self.fingerprint)

@@ -15,11 +15,16 @@ PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 LONGEST_NAME = 200
 
 
-def is_secret(path: Path) -> bool:
-    """Whether a file may hold a secret: it is hidden, is named as keys are, or opens with a private key."""
+def is_secret(path: Path, root: Path) -> bool:
+    """Whether a file may hold a secret: it is hidden, is named as keys are, or opens with a private key.
+
+    The names of its folders under `root` count too. A module's name does not, as its code is needed.
+    """
     with path.open("rb") as file:
         opening = file.read(2**16)
-    return bool(PRIVATE_KEY.search(opening) or (path.suffix != ".py" and SECRET_NAME.search(path.name)))
+    folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else ()
+    names = () if path.suffix == ".py" and path.name[0] != "." else (*folders, path.name)
+    return bool(PRIVATE_KEY.search(opening)) or any(map(SECRET_NAME.search, names))
 
 
 def source_of(target: str) -> tuple[Path, Path] | None:

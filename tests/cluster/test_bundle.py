@@ -4,6 +4,8 @@ import contextlib
 import shutil
 from importlib.metadata import distributions
 
+import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -31,6 +33,8 @@ PROJECT = {
     "api_key.txt": "b",
     "me.txt": "-----BEGIN OPENSSH PRIVATE KEY-----\n",
     "id_rsa": "b",
+    "secrets/openai.txt": "b",
+    ".private.py": "",
     "runs/old/.rlnlg": "run",
     "runs/old/config.yaml": "",
     ".git/config": "",
@@ -57,6 +61,32 @@ def test_a_reward_takes_what_it_imports_and_names_but_no_secret(reward, bundle, 
 def test_including_a_folder_leaves_out_runs_and_secrets(bundle):
     bundle.include(".")
     assert bundle.sizes.keys() == NEEDED | {"notes.py", "util/unused.py"}
+
+
+def test_a_stages_own_select_is_shipped_and_screened(bundle):
+    bundle.setting("rl_select", "judge.py:score")
+    assert bundle.sizes.keys() == NEEDED
+    with pytest.raises(rlnlg.UserError, match="holds a secret"):
+        bundle.setting("rl_select", "judge.py:score(api_key=abcdef123456)")
+
+
+def test_a_word_that_is_also_a_folders_name_uploads_nothing(bundle):
+    for name in ("training", "pointer-generator"):
+        (bundle.cwd / name).mkdir()
+        (bundle.cwd / name / "notes.txt").write_text("private")
+    bundle.setting("reward", "meaning(strength=training)")
+    assert (bundle.setting("model", "pointer-generator"), bundle.sizes) == ("pointer-generator", {})
+
+
+def test_a_data_frames_arrays_arrive_as_lists(bundle):
+    name = bundle.setting("data", pd.DataFrame({"source": ["a b"], "keywords": [np.array(["cat", "sat"])]}))
+    assert read_split(bundle.root / name, "test")[0].columns["keywords"] == ["cat", "sat"]
+
+
+def test_a_checkpoint_takes_the_files_that_it_names(bundle, options):
+    rlnlg.train(**options, steps=1, metrics="rouge1,judge.py:score")
+    bundle.setting("model", str(options["out"]))
+    assert bundle.sizes.keys() > NEEDED
 
 
 def test_files_from_outside_the_working_directory_work_where_they_arrive(bundle, options, tmp_path, monkeypatch):

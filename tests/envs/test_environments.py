@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlnlg.envs  # noqa: F401
+from rlnlg.config import TASKS
 from rlnlg.data.completion import Completion
-from tests.tiny import tokenizer_for, toy_rows, write_rows
+from tests.tiny import saved, tiny_model, tokenizer_for, toy_rows, write_rows
 
 ROWS = [{"source": "the big cat sat", "references": ["the cat sat"]}, {"source": "São Paulo", "references": ["São"]}]
 TOKENIZER = tokenizer_for("t5")
@@ -91,3 +92,17 @@ def test_a_cut_source_keeps_the_end_of_its_prompt():
     name, rows = "rlnlg/TokenGeneration-v0", [{"source": "cat " * 9, "references": "cat"}]
     env = gymnasium.make(name, **settings(name, data=rows, prompt="{source} dog", max_source_tokens=5))
     assert TOKENIZER.decode(env.reset()[0]["source"]) == "cat cat cat dog </s>"
+
+
+def test_the_rows_are_those_that_training_makes_for_the_task():
+    expression = {"tag": "AGENT-1", "entity": "Ada", "text": "She"}
+    annotation = {"template": "AGENT-1 was born .", "referring_expressions": [expression]}
+    rows = [{"source": "Ada | born | London", "references": ["She was born."], "annotations": [annotation]}]
+    env = gymnasium.make("rlnlg/Generation-v0", data=rows, reward="accuracy", task="refer")
+    assert (env.reset()[0], env.step("She")[1]) == ("[[Ada]] was born .", 1)
+
+
+def test_a_named_models_default_prompt_is_the_one_that_it_trains_with(tmp_path):
+    folder = saved(tmp_path / "model", *tiny_model("llama"))
+    env = gymnasium.make("rlnlg/TokenGeneration-v0", data=ROWS, reward="rouge1", tokenizer=folder, task="simplify")
+    assert env.unwrapped.episodes.settings.prompt == TASKS["simplify"].instruction

@@ -82,7 +82,7 @@ def _asked_files(asked: str, names: dict[Path, ReferenceName]) -> list[Path]:
 
 def is_in_a_language(name: str) -> bool:
     """Whether a file is named for its language, as `test.de` is."""
-    return bool(re.fullmatch(r"\.[a-z]{2}", Path(name).suffix)) and Path(name).suffix not in (".gz", *_NOT_TEXT)
+    return bool(re.fullmatch(r"\.[a-z]{2}", Path(name).suffix)) and Path(name).suffix not in (".gz", ".sh", *_NOT_TEXT)
 
 
 def language_pair(path: Path, languages: Sequence[str]) -> list[Path]:
