@@ -142,7 +142,7 @@ class _Comparer:
             return f"; meaning was not checked ({self.measured.unchecked})"
         if system["verdict"] != "better":
             return ""
-        scores = self.differences.of_these_runs(index)
+        scores = self.differences.ignoring_seed_variation(index)
         damage = " or ".join(possible_damage(self.measured, index, scores, self._share_that_differs(index)))
         against = "the references" if self.measured.reference_tables else self.first.name
         return damage and f"; these rows cannot rule out that, against {against}, {damage}"
@@ -159,7 +159,7 @@ class _Comparer:
         """The judges' flags, if the entry is the starting model. Overlap metrics may pay it well for broken text."""
         if self.entries[index].role != "start":
             return []
-        scores = self.differences.of_these_runs(index)
+        scores = self.differences.ignoring_seed_variation(index)
         return list(judge_flags(self.measured, index, scores, share=1))  # a smaller margin would spare RL an opponent
 
     def _verdict_and_flags(self, index: int, scores: dict[str, Score]) -> tuple[Verdict | None, list[Flag]]:
@@ -228,7 +228,7 @@ class _Comparer:
 
     def _damage(self, index: int, against: int = 0) -> list[Flag]:
         """Flags for the judges and the other metrics that find an entry worse than another."""
-        scores = self.differences.of_these_runs(index, against)
+        scores = self.differences.ignoring_seed_variation(index, against)
         return [
             *judge_flags(self.measured, index, scores, self._share_that_differs(index, against)),
             *metric_drops(self.measured, scores),

@@ -60,7 +60,27 @@ def _rows_that_differ(entry: Entry, other: Entry) -> set[int]:
 
 
 def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score], share: float) -> Iterator[Flag]:
-    """Flags each judge that finds an entry significantly worse than another, by more than the task's margin.
+    """Flags each judge that finds an entry significantly worse than another, by more than the task's margin."""
+    for kind, judge, score, margin, message in _judged_changes(measured, entry, scores, share):
+        if score["p"] < SIGNIFICANCE and -gain(score["delta"], judge) > margin:
+            yield Flag(kind=FLAG_KINDS[kind], message=message)
+
+
+def possible_damage(measured: Measurements, entry: int, scores: Mapping[str, Score], share: float) -> Iterator[str]:
+    """Each judge's worst change within its interval, where that is past the margin.
+
+    A flag needs evidence of damage, so on few rows the lack of one is no evidence of safety.
+    """
+    for _, judge, score, margin, _ in _judged_changes(measured, entry, scores, share):
+        worst = min(score["ci"], key=lambda end: gain(end, judge))
+        if -gain(worst, judge) > margin:
+            yield f"{judge.name} {'rose' if worst > 0 else 'fell'} by {min(abs(worst), judge.scale):.1f}"
+
+
+def _judged_changes(
+    measured: Measurements, entry: int, scores: Mapping[str, Score], share: float
+) -> Iterator[tuple[str, JudgeMetric, Score, float, str]]:
+    """For each judge that can flag: its kind, itself, the entry's score, the margin, and the change in words.
 
     The margin shrinks with the `share` of rows on which the two differ, or the rest would hide the damage in those.
     """
@@ -74,28 +94,9 @@ def judge_flags(measured: Measurements, entry: int, scores: Mapping[str, Score],
         else:
             score = scores[judge.name]
             where = f", in the {share:.0%} of rows that differ" if -gain(score["delta"], judge) <= margin else ""
-            message, margin = movement(judge.name, score) + where, _shrunk(margin, share)
-        if score["p"] < SIGNIFICANCE and -gain(score["delta"], judge) > margin:
-            yield Flag(kind=FLAG_KINDS[kind], message=message)
-
-
-def _shrunk(margin: float, share: float) -> float:
-    return margin * min(share / USUAL_SHARE, 1) if share else np.inf
-
-
-def possible_damage(measured: Measurements, entry: int, scores: Mapping[str, Score], share: float) -> Iterator[str]:
-    """Each judge's worst change within its interval, where that is past the margin.
-
-    A flag needs evidence of damage, so on few rows the lack of one is no evidence of safety.
-    """
-    for _, judge, margin in _margins(measured, scores):
-        if measured.reference_tables:
-            score, _ = _against_references(measured, entry, judge)
-        else:
-            score, margin = scores[judge.name], _shrunk(margin, share)
-        worst = min(score["ci"], key=lambda end: gain(end, judge))
-        if -gain(worst, judge) > margin:
-            yield f"{judge.name} {'rose' if worst > 0 else 'fell'} by {min(abs(worst), judge.scale):.1f}"
+            message = movement(judge.name, score) + where
+            margin = margin * min(share / USUAL_SHARE, 1) if share else np.inf
+        yield kind, judge, score, margin, message
 
 
 def _margins(measured: Measurements, scores: Mapping[str, Score]) -> list[tuple[str, JudgeMetric, float]]:

@@ -57,7 +57,7 @@ class Differences:
             scores.append(score)
         return scores
 
-    def of_these_runs(self, index: int, against: int = 0) -> dict[str, Score]:
+    def ignoring_seed_variation(self, index: int, against: int = 0) -> dict[str, Score]:
         """An entry's score and difference under each metric, for its flags.
 
         These leave out the variation between seeds, or seeds that are damaged unequally would escape a flag.

@@ -94,6 +94,18 @@ def test_a_records_references_are_those_in_the_outputs_language(language, text, 
     assert found["metrics"]["chrf"]["score"] == 100
 
 
+def test_a_record_with_no_text_in_the_outputs_language_is_refused(tmp_path):
+    entry = (
+        "<benchmark><entry><modifiedtripleset><mtriple>a | b | c</mtriple></modifiedtripleset>{}</entry></benchmark>"
+    )
+    (tmp_path / "marked.xml").write_text(entry.format('<lex lang="ru">Да.</lex>'))
+    with pytest.raises(rlnlg.UserError, match="entry 1 has texts only in ru, but --language is en"):
+        rlnlg.evaluate(["Yes."], tmp_path / "marked.xml", metrics="chrf")
+    (tmp_path / "unmarked.xml").write_text(entry.format("<lex>Genau.</lex>"))
+    found = rlnlg.evaluate(["Genau."], tmp_path / "unmarked.xml", language="de", metrics="chrf")
+    assert found["metrics"]["chrf"]["score"] == 100
+
+
 def test_a_mistyped_column_is_refused_in_rlnlgs_own_form_too():
     rows = [{"id": "1", "source": "a b", "references": ["a"], "edited": "b"}]
     with pytest.raises(rlnlg.UserError, match="no editted among"):

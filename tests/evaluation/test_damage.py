@@ -105,5 +105,5 @@ def test_a_local_judge_that_is_trained_again_has_another_name(tmp_path):
     names = set()
     for weights in (b"old", b"new"):
         (tmp_path / "pytorch_model.bin").write_bytes(weights)
-        names.add(revised_name(str(tmp_path)))
+        names |= {revised_name(str(tmp_path)), revised_name(str(tmp_path / "pytorch_model.bin"))}
     assert len(names) == 2

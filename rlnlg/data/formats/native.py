@@ -8,6 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from rlnlg.config import Columns
+from rlnlg.config.languages import language_code
 from rlnlg.data.example import Origin
 from rlnlg.data.lines import File, Rows, opened, read_lines
 from rlnlg.data.rows import FixedRow
@@ -29,7 +30,7 @@ def grouped(rows: Rows) -> Rows:
 
 
 def webnlg(path: File, language: str = "en") -> Rows:
-    """The rows of WebNLG's XML, one for each entry, with its texts in this language if it has any.
+    """The rows of WebNLG's XML, one for each entry, with its texts in this language.
 
     Entries with equal triples stay apart, since published outputs have a line for each.
     """
@@ -40,13 +41,24 @@ def webnlg(path: File, language: str = "en") -> Rows:
         raise UserError(f"{path} is not XML: {error}") from None
     for number, entry in enumerate(entries, 1):
         triples = [(triple.text or "").strip() for triple in entry.iterfind("modifiedtripleset/mtriple")]
-        every = entry.findall("lex")
-        chosen = [lex for lex in every if lex.get("lang", "en") == language] or every
-        texts = [(lex.findtext("text") or lex.text or "").strip() for lex in chosen]
+        place = f"{path}, entry {number}"
+        texts = [(lex.findtext("text") or lex.text or "").strip() for lex in _in_language(entry, language, place)]
         row: dict[str, Any] = {"source": "\n".join(triples), "references": texts, "category": entry.get("category")}
         if annotations := [_annotation(lex) for lex in entry.iterfind("lex") if lex.findtext("template")]:
             row["annotations"] = annotations
-        yield f"{path}, entry {number}", FixedRow(row, WEBNLG)
+        yield place, FixedRow(row, WEBNLG)
+
+
+def _in_language(entry: ElementTree.Element, language: str, place: str) -> list[ElementTree.Element]:
+    """An entry's texts that are marked with this language or, without any, those that have no mark."""
+    marked = defaultdict(list)
+    for lex in entry.iterfind("lex"):
+        mark = lex.get("lang", "")
+        marked[mark and language_code(mark)].append(lex)
+    chosen = marked.get(language_code(language)) or marked.get("", [])
+    if marked and not chosen:
+        raise UserError(f"{place} has texts only in {', '.join(marked)}, but --language is {language}")
+    return chosen
 
 
 def _annotation(lex: ElementTree.Element) -> dict[str, Any]:

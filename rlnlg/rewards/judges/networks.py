@@ -129,8 +129,8 @@ def content_name(model: str) -> str:
 
 def revised_name(model: str) -> str:
     """A hub model's name with its commit, or a digest of a local one's files."""
-    if (path := Path(model).expanduser()).is_dir():
-        return digest_files(sorted(filter(Path.is_file, path.iterdir())))[:12]
+    if (path := Path(model).expanduser()).exists():
+        return digest_files(sorted(filter(Path.is_file, [path, *path.glob("*")])))[:12]
     from rlnlg.runtime.loading import hub_commit
 
     return f"{model}@{hub_commit(model)[:12]}"
