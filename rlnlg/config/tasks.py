@@ -6,6 +6,8 @@ from typing import Any
 
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 JUDGES_KEPT = "meaning,grammar"
+OVERLAP_ALONE = "0.5*bleu + 0.5*chrf"
+"""A reward that suits any language."""
 DIAGNOSTICS = ("length_ratio", "repetition")
 # An extract has a bounded length, and no sentence twice, so there is nothing for the guard to stop.
 EXTRACTION = {
@@ -148,7 +150,7 @@ TASKS = {
     "translate": Task(
         baselines=("copy",),
         generation={"max_output_tokens": 256, "metrics": ("bleu", "chrf", *DIAGNOSTICS)},
-        rl={"reward": "0.5*bleu + 0.5*chrf"},
+        rl={"reward": OVERLAP_ALONE},
         tolerance=Tolerance(length=(0.7, 1.4)),
         can_alter_meaning=False,
     ),

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from rlnlg.data.sentences import ends_in_stop, split_document, split_sentences
+from rlnlg.data.sentences import ends_in_stop, sentences_in_lines, split_document, split_sentences
 
 Breaks = Literal["auto", "lines", "prose"]
 
@@ -30,7 +30,7 @@ def _from_lines(text: str, breaks: Breaks) -> list[str]:
         return lines
     if _is_wrapped(blocks):
         return [sentence for block in blocks for sentence in split_sentences(" ".join(block))]
-    sentences = [sentence for line in lines for sentence in split_sentences(line)]
+    sentences = sentences_in_lines("\n".join(lines))
     is_a_sentence_a_line = len(lines) > 1 and len(sentences) <= MOST_SENTENCES_A_LINE * len(lines)
     return lines if is_a_sentence_a_line and breaks == "auto" else sentences
 

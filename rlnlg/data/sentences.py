@@ -65,6 +65,11 @@ def split_sentences(text: str, most: int | None = None) -> list[str]:
     return _split(text.strip(), most, is_document=False)
 
 
+def sentences_in_lines(text: str) -> list[str]:
+    """The text's sentences, where a line may hold several."""
+    return [sentence for line in text.split("\n") for sentence in split_sentences(line)]
+
+
 def split_document(text: str, most: int | None = None) -> list[str]:
     """The sentences of a document that is one line, up to `most`.
 

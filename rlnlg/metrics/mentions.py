@@ -2,13 +2,17 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from os.path import commonprefix
 
-from rlnlg.data.words import words
+from rlnlg.data.words import unspaced_runs, words
 
 STEM = 5
-"""Words are compared by this many of their first letters."""
+"""Two forms of one word share this many of their first letters."""
+ENDING = re.compile(r"(?:[aeioy]|ia|[aei]?n|ian|ese|ish|i[ac]?l|al|ics?|ist|e?d|ing|e?r|ly|i?on|ie|e)?s?")
+"""What may follow the part that two forms of an English word share, as in Mexico and Mexican, but not Indiana."""
 FILLERS = frozenset(
     ["the", "a", "an", "of", "and", "or", "in", "at", "on", "for", "to", "s", "fc", "language", "people"]
 )
@@ -18,6 +22,7 @@ ALIASES = {
     "united kingdom": ("uk", "u k", "britain", "british"),
 }
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+_MINUS = re.compile(r"(?<!\d)[-−–] ?\d|\b(?:minus|negative|below)\b", re.IGNORECASE)
 
 
 def plain(text: str) -> str:
@@ -38,7 +43,11 @@ class Text:
     def __init__(self, text: str) -> None:
         self.plain = f" {plain(text)} "
         self.numbers = numbers(text)
-        self.stems = set(map(_stem, self.plain.split()))
+        self.has_minus = bool(_MINUS.search(text))
+        self.pronouns = () if "US" in text or text.islower() else ("us",)
+        self.by_stem: dict[str, list[str]] = defaultdict(list)
+        for word in self.plain.split():
+            self.by_stem[_stem(word)].append(word)
 
     def mentions(self, value: str) -> bool:
         """Whether the text mentions the value, or its part before a comma or a bracket.
@@ -47,30 +56,43 @@ class Text:
         """
         if date := re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)", value):
             return {float(date[1]), float(date[3])} <= self.numbers
-        if amount := re.fullmatch(r"-?([\d.]*\d)(?: \(.*\))?", value):
-            return numbers(amount[1]) <= self.numbers
-        name, wanted = _name_and_stems(value)
-        if f" {name} " in self.plain or any(f" {alias} " in self.plain for alias in ALIASES.get(name, ())):
+        if amount := re.fullmatch(r"(-?)([\d.]*\d)(?: \(.*\))?", value):
+            return numbers(amount[2]) <= self.numbers and (self.has_minus or not amount[1])
+        name, wanted = _name_and_words(value)
+        if self._offset(name) is not None:
             return True
-        return bool(wanted) and sum(stem in self.stems for stem in wanted) >= len(wanted) - len(wanted) // 4
+        return bool(wanted) and sum(map(self._has_form_of, wanted)) >= len(wanted) - len(wanted) // 4
 
     def place(self, value: str) -> int | None:
         """How many words come before the value's first mention, if it has one."""
         if not self.mentions(value):
             return None
-        name, wanted = _name_and_stems(value)
-        for form in (name, *ALIASES.get(name, ())):
-            offset = self.plain.find(f" {form} ")
-            if offset >= 0:
-                return self.plain.count(" ", 0, offset)
-        text_words = self.plain.split()
-        return next((index for index, word in enumerate(text_words) if _stem(word) in wanted), len(text_words))
+        name, wanted = _name_and_words(value)
+        if (offset := self._offset(name)) is not None:
+            return self.plain.count(" ", 0, offset)
+        text_words, stems = self.plain.split(), set(map(_stem, wanted))
+        return next((index for index, word in enumerate(text_words) if _stem(word) in stems), len(text_words))
+
+    def _offset(self, name: str) -> int | None:
+        """Where the text has the name word for word, or else an alias of it."""
+        aliases = [alias for alias in ALIASES.get(name, ()) if alias not in self.pronouns]
+        return next((offset for form in (name, *aliases) if (offset := self.plain.find(f" {form} ")) >= 0), None)
+
+    def _has_form_of(self, word: str) -> bool:
+        return any(_differ_in_ending(word, other) for other in self.by_stem.get(_stem(word), ()))
+
+
+def _differ_in_ending(*forms: str) -> bool:
+    """Whether words of one stem differ at most in an ending. Outside the Latin alphabet, any ending will do."""
+    shared = len(commonprefix(forms))  # noqa: RUF071
+    return all(not form.isascii() or ENDING.fullmatch(form, shared) for form in forms)
 
 
 @lru_cache(maxsize=2**14)
-def _name_and_stems(value: str) -> tuple[str, Sequence[str]]:
-    name = plain(re.split(r", | ?\(", value)[0]) or plain(value)
-    return name, [_stem(word) for word in name.split() if word not in FILLERS]
+def _name_and_words(value: str) -> tuple[str, Sequence[str]]:
+    """A value's name, and the words of it that a text may have in any order. Single characters are no such words."""
+    name = plain(re.split(r", (?!\d{4}$)| ?\(", value)[0]) or plain(value)
+    return name, [] if unspaced_runs(name) else [word for word in name.split() if word not in FILLERS]
 
 
 def _stem(word: str) -> str:

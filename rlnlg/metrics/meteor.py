@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, ClassVar
 
-from rlnlg.data.sentences import split_sentences
+from rlnlg.data.sentences import sentences_in_lines
 from rlnlg.metrics import wordnet
 from rlnlg.metrics.counting import RatioMetric
 from rlnlg.metrics.rouge import porter_stem
@@ -29,12 +29,12 @@ class Meteor(RatioMetric):
         return max(_score(_tokens(output), _tokens(reference)) for reference in references), 1
 
     def _settings(self) -> str:
-        return f"case:lc|tok:treebank|stem:porter|syn:wordnet-{wordnet.VERSION}|as:nltk|version:1"
+        return f"case:lc|tok:treebank|stem:porter|syn:wordnet-{wordnet.VERSION}|as:nltk|version:2"
 
 
 @lru_cache(maxsize=2**12)
 def _tokens(text: str) -> Tokens:
-    tokens = (token.lower() for sentence in split_sentences(text) for token in _treebank().tokenize(sentence))
+    tokens = (token.lower() for sentence in sentences_in_lines(text) for token in _treebank().tokenize(sentence))
     return tuple((token, porter_stem(token)) for token in tokens)
 
 

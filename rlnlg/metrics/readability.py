@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from rlnlg.data.sentences import split_sentences
+from rlnlg.data.sentences import sentences_in_lines
 from rlnlg.metrics.counting import ratio
 from rlnlg.metrics.metric import Array, Metric
 from rlnlg.metrics.sacrebleu_scorers import tokenise
@@ -37,10 +37,10 @@ class Fkgl(Metric):
 
     def _measure(self, output: str, source: str, references: tuple[str, ...]) -> Sequence[float]:
         tokens = tokenise(output.lower(), "13a")
-        return len(split_sentences(output)), len(tokens), sum(map(syllables, tokens))
+        return len(sentences_in_lines(output)), len(tokens), sum(map(syllables, tokens))
 
     def _settings(self) -> str:
-        return "case:lc|tok:13a|syllables:rules|version:1"
+        return "case:lc|tok:13a|syllables:rules|version:2"
 
 
 @lru_cache(maxsize=2**16)

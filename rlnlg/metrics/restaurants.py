@@ -1,6 +1,6 @@
 """The English phrases for the categorical slots of the E2E and RNNLG restaurant sets.
 
-The patterns match text that has been through `mentions.plain`.
+The patterns match text that has been through `mentions.plain`, with a full stop as a word between its sentences.
 """
 
 import re
@@ -17,6 +17,8 @@ _RATING = (
 )
 _CHILD = r"(?:family|families|kids?|childs?|childrens?)(?: s)?"
 _NOT = r"(?:not|non|no|none|isn t|aren t|doesn t|don t|isnt|never|without|cannot|can t|nor)"
+_IN_CLAUSE = r"(?:(?!but |and (?:is|it) )\w+ )"
+_NEGATION = r"(?:not|isn t|aren t|isnt) (?:(?:very|too|so|that|particularly|a|an|located|in|on|by|the) ){0,3}"
 
 
 def _either_side(grades: str, noun: str) -> str:
@@ -45,11 +47,11 @@ PHRASES = {
     "price range": {
         "high": (
             r"(?:more than|over|above|higher than|upwards of|greater than) 30|30 (?:pounds )?(?:plus|or more|"
-            r"and up|and over)|(?<!not )(?<!less )expensive|pricey|costly|upscale|"
+            r"and up|and over)|(?<!less )expensive|pricey|costly|upscale|"
         )
         + _either_side("high|higher|highly|above average|higher than average|upper", _PRICE),
         "cheap": (
-            r"(?:less than|under|below|lower than) (?:20|twenty)|20 (?:pounds )?or less|(?<!not )cheap(?:ly|"
+            r"(?:less than|under|below|lower than) (?:20|twenty)|20 (?:pounds )?or less|cheap(?:ly|"
             r"er)?|inexpensive(?:ly)?|affordabl[ey]|budget|"
         )
         + _either_side("low|lower|below average", _PRICE),
@@ -69,7 +71,7 @@ PHRASES = {
     },
     "family friendly": {
         "no": (
-            rf"{_NOT} (?:\w+ ){{0,4}}?{_CHILD}(?: friendly)?|{_CHILD} (?:are |is )?(?:{_NOT}|unfriendly|free)|"
+            rf"{_NOT} {_IN_CLAUSE}{{0,4}}?{_CHILD}(?: friendly)?|{_CHILD} (?:are |is )?(?:{_NOT}|unfriendly|free)|"
             r"adults? (?:only|\w+ed|\w+ment|\w+ere|clients?|customers)|(?:only|for) adults(?! as well| too|"
             r" and)|an adult"
         ),
@@ -93,19 +95,19 @@ NUMBERS = {1, 3, 5, 20, 25, 30}
 NEAR_A_NAME = re.compile(r"\b(?:[Nn]ear|close to|next to) (?:to )?(?:the )?(?!City|River|Center|Centre)([A-Z]\w+)")
 
 _PATTERNS = {
-    slot: {value: re.compile(rf"(?<= )(?:{pattern})(?= )") for value, pattern in values.items()}
+    slot: {value: re.compile(rf"(?<= )({_NEGATION})??(?:{pattern})(?= )") for value, pattern in values.items()}
     for slot, values in PHRASES.items()
 }
 
 
 def stated_values(text: str) -> dict[str, set[str]]:
-    """The values that a text gives each slot."""
+    """The values that a text gives each slot. A value that it denies is not among them."""
     values: dict[str, set[str]] = {}
     for slot, patterns in _PATTERNS.items():
         values[slot] = set()
         rest = text
         for value, pattern in patterns.items():
-            rest, count = pattern.subn("_", rest)
-            if count:
+            if "" in pattern.findall(rest):
                 values[slot].add(value)
+            rest = pattern.sub("_", rest)
     return values

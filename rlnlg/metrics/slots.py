@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from rlnlg.data.masking import UNQUOTED_VALUES
 from rlnlg.data.records import Record, read_record
+from rlnlg.data.sentences import sentences_in_lines
 from rlnlg.errors import UserError
 from rlnlg.metrics import restaurants
 from rlnlg.metrics.counting import RatioMetric
 from rlnlg.metrics.mentions import Text, numbers, plain
+from rlnlg.metrics.metric import Array
 
 
 class SlotErrors(NamedTuple):
@@ -51,7 +55,7 @@ def slot_errors(output: str, record: Record) -> SlotErrors:
         allowed_numbers.update(*map(numbers, fact))
     if record.kind == "slots" and (categorical or unjudged & {"near", *restaurants.PHRASES}):
         allowed_numbers |= restaurants.NUMBERS
-        rest = text.plain
+        rest = f" {' . '.join(map(plain, sentences_in_lines(output)))} "
         for value in sorted(quoted, key=len, reverse=True):
             rest = rest.replace(f" {plain(value).removeprefix('the ')} ", " _ ")
         for slot, stated in restaurants.stated_values(rest).items():
@@ -102,12 +106,15 @@ class SlotError(RatioMetric):
     higher_is_better = False
     english_only = True
 
+    def score(self, totals: Array) -> Array:
+        return self.scale * totals[..., 0] / np.maximum(totals[..., 1], 1)  # a record of no slots can have additions
+
     def _measure(self, output: str, source: str, references: tuple[str, ...]) -> Sequence[float]:
         errors = slot_errors(output, record_of(source, self.name))
         return sum(len(getattr(errors, kind)) for kind in self.kinds), errors.slots
 
     def _settings(self) -> str:
-        return f"errors:{'+'.join(self.kinds)}|phrases:1"
+        return f"errors:{'+'.join(self.kinds)}|phrases:2"
 
 
 @dataclass(frozen=True)
@@ -132,4 +139,4 @@ class EntityCoverage(RatioMetric):
         return sum(map(text.mentions, entities)), len(entities)
 
     def _settings(self) -> str:
-        return "mentions:1"
+        return "mentions:2"

@@ -14,7 +14,7 @@ from rlnlg.errors import UserError
 from rlnlg.metrics import METRIC_NAMES, get_metric
 from rlnlg.metrics.metric import Array
 from rlnlg.metrics.registry import is_english
-from rlnlg.rewards.fluency import Fluency, estimated_model, import_kenlm, load_language_model
+from rlnlg.rewards.fluency import EstimatedFluency, Fluency, import_kenlm, load_language_model
 from rlnlg.rewards.judges import JUDGES, Judge, Strength
 from rlnlg.rewards.judges.networks import NETWORKS, content_name
 from rlnlg.rewards.reward import MetricReward, Reward
@@ -188,8 +188,7 @@ def _fluency(name: str, lm: str | None, context: Context) -> ModelReward:
     if lm is None or Path(lm).expanduser().is_file():
         import_kenlm()
 
-    def build() -> Fluency:
-        model = estimated_model(rows()) if lm is None and rows else lm
-        return Fluency(load_language_model(str(model)))
+    def build() -> Scoring:
+        return EstimatedFluency(rows()) if lm is None and rows else Fluency(load_language_model(str(lm)))
 
     return ModelReward(name, lm or "<training text>", False, context.loaded.setdefault(("lm", lm), cache(build)))

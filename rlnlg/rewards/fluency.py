@@ -7,6 +7,7 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -133,3 +134,30 @@ class Fluency:
     def __call__(self, outputs: Sequence[str], examples: Sequence[Example]) -> Array:
         totals = self.model.measure(outputs, charge_unknown=True)
         return np.exp(ratio(totals[:, 0], totals[:, 1])) * [bool(words(output)) for output in outputs]
+
+
+class EstimatedFluency:
+    """Fluency under n-grams of the training text.
+
+    A model that had seen a row's references would pay for matching them. So each half of the training sources
+    is scored by a model of the other half, and any other source by a model of the whole.
+    """
+
+    def __init__(self, rows: Sequence[Example]) -> None:
+        self.rows = rows
+        sources = dict.fromkeys(row.source for row in rows)
+        self.halves = {source: number % 2 for number, source in enumerate(sources)} if len(sources) > 1 else {}
+        self.without = cache(self._without)
+
+    @property
+    def model(self) -> LanguageModel:
+        """The model of all the training text."""
+        return self.without(None).model
+
+    def __call__(self, outputs: Sequence[str], examples: Sequence[Example]) -> Array:
+        pairs = zip(outputs, examples, strict=True)
+        return np.array([self.without(self.halves.get(row.source))([output], [row])[0] for output, row in pairs])
+
+    def _without(self, half: int | None) -> Fluency:
+        rows = [row for row in self.rows if half is None or self.halves[row.source] != half]
+        return Fluency(NgramModel(estimated_model(rows)))

@@ -7,10 +7,12 @@ from typing import Any
 
 from rlnlg.config import TASKS, Config
 from rlnlg.config.generation import is_pretrained_generator
+from rlnlg.config.tasks import OVERLAP_ALONE
 from rlnlg.data.example import Example
 from rlnlg.data.splits import evenly_spaced
 from rlnlg.data.words import approximate_words
 from rlnlg.errors import UserError
+from rlnlg.metrics.registry import is_english
 from rlnlg.rewards import Context, Mix, load_reward
 from rlnlg.rewards.constraints import NOTHING, load_constraints
 from rlnlg.rewards.language_check import check_language
@@ -126,11 +128,13 @@ def _with_default_constraints(experiment: Experiment, reward: Mix, context: Cont
 
 
 def _with_judged_reward(experiment: Experiment, context: Context) -> Experiment:
-    """Also pays for `meaning`, where the task has such a reward and that judge is kept."""
+    """Also pays for `meaning`, where the task has such a reward and that judge is kept. Both are for English."""
     reward = TASKS[experiment.config.task].judged_reward
     if not reward or not experiment.reward:
         return experiment
-    if "meaning" not in (constraint.name for constraint in experiment.constraints):
+    if not is_english(experiment.config.language):
+        reward = OVERLAP_ALONE  # coverage would pay for leaving a name untranslated or uninflected
+    elif "meaning" not in (constraint.name for constraint in experiment.constraints):
         say(f"RL does not keep meaning, so its reward is {experiment.config.reward} and not {reward}")
         return experiment
     return replace(experiment.with_settings(reward=reward), reward=load_reward(reward, context))

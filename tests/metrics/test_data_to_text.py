@@ -6,6 +6,7 @@ from rlnlg.data.example import Example
 from rlnlg.data.records import read_record
 from rlnlg.data.splits import evenly_spaced, read_split
 from rlnlg.metrics import get_metric
+from rlnlg.metrics.mentions import Text
 from rlnlg.metrics.slots import slot_errors
 from rlnlg.rewards import load_reward
 
@@ -42,6 +43,41 @@ def test_the_reward_prefers_all_the_slots_to_some_and_some_to_silence():
 def test_entities_are_found_as_people_write_them():
     outputs = ["American Al Bean was born in Koln on March 15th, 1932.", "Al Bean was born in 1932 in Germany.", ""]
     assert scores("entity_coverage", outputs, PILOT) == [100, 25, 0]
+
+
+@pytest.mark.parametrize(
+    ("value", "right", "wrong"),
+    [
+        ("Austria", "It is Austrian.", "It is in Australia."),
+        ("India", "It is Indian.", "It is in Indiana."),
+        ("Christina Johnson", "It is Johnson, Christina.", "It is Christopher Johnston."),
+        ("United States", "It is in the US.", "Bob told us so."),
+        ("March 3, 1987", "On 3 March 1987.", "On March 3, 1950."),
+        ("-5", "It is minus 5.", "It is 5 degrees."),
+        ("上海", "他出生于上海。", "他出生于海南，在北京上学。"),
+    ],
+)
+def test_a_similar_entity_is_no_mention(value, right, wrong):
+    assert (Text(right).mentions(value), Text(wrong).mentions(value)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("slot", "output", "errors"),
+    [
+        ("customer rating[high]", "Aromi is not highly rated.", 1),
+        ("priceRange[high]", "Aromi is not very expensive.", 1),
+        ("area[city centre]", "Aromi is not in the city centre.", 1),
+        ("familyFriendly[yes]", "Aromi is not cheap. It is family friendly.", 0),
+        ("familyFriendly[no]", "Aromi is not expensive and is family friendly.", 1),
+        ("familyFriendly[no]", "Aromi is not very family friendly.", 0),
+    ],
+)
+def test_a_negation_denies_its_value_and_ends_with_its_clause(slot, output, errors):
+    assert scores("slot_error", [output], f"name[Aromi], {slot}") == [50 * errors]
+
+
+def test_an_addition_costs_something_where_the_record_has_no_slots():
+    assert scores("slot_error", ["Goodbye.", "Call 555."], "goodbye()") == [0, 100]
 
 
 def test_a_graphs_entities_are_its_names_and_numbers():

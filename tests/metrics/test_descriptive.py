@@ -22,3 +22,14 @@ def test_fkgl_and_compression_on_worked_cases():
     output, row = "The little committee made a decision. It was simple.", Example("1", "x" * 104)
     assert get_metric("fkgl").sentence_scores([output], [row])[0] == pytest.approx(0.39 * 5.5 + 11.8 * 15 / 11 - 15.59)
     assert get_metric("compression").sentence_scores([output, output * 3], [row] * 2).tolist() == [50, 0]
+
+
+@pytest.mark.parametrize("name", ["fkgl", "meteor"])
+def test_a_paragraph_break_changes_no_score(name):
+    first, second = (
+        "The committee deliberated extensively. Nobody agreed.",
+        "Negotiations continued. Eventually they won.",
+    )
+    row = Example("1", "a", (f"{first} {second}",))
+    whole, broken = get_metric(name).sentence_scores([f"{first} {second}", f"{first}\n\n{second}"], [row] * 2)
+    assert whole == broken > 0

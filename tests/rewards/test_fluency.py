@@ -12,7 +12,7 @@ import rlnlg
 from rlnlg.cli import main
 from rlnlg.config import Generation
 from rlnlg.data.example import Example
-from rlnlg.rewards import load_reward
+from rlnlg.rewards import Context, load_reward
 from rlnlg.rewards.kneser_ney import arpa_lines
 from tests.tiny import read_rows, saved, tokenizer_for
 
@@ -77,6 +77,16 @@ def test_the_command_estimates_from_text_or_from_references(tmp_path, options):
     comparison = rlnlg.run(**options, steps=1, reward="rouge1 + fluency")
     named = rlnlg.evaluate(options["out"], options["data"], metrics="fluency", lm=tmp_path / "a.arpa")["metrics"]
     assert comparison["systems"][1]["metrics"]["fluency"]["score"] == named["fluency"]["score"]
+
+
+def test_the_default_model_does_not_pay_a_training_row_for_matching_its_reference():
+    rows = [Example(str(n), f"source {n}", (f"the cat w{n} sat",)) for n in range(20)]
+    reward = load_reward("fluency", Context(training_rows=lambda: rows))
+    for number, row in enumerate(rows):
+        own, unknown = reward([f"the cat w{number} sat", "the cat zzz sat"], [row] * 2).total
+        assert own == unknown
+    known, unknown = reward(["the cat w0 sat", "the cat zzz sat"], [Example("held out", "other")] * 2).total
+    assert known > 2 * unknown
 
 
 def test_without_kenlm_only_asking_for_it_fails_and_before_training(options, monkeypatch, no_model_loads):

@@ -155,3 +155,15 @@ def test_rewards_take_turns_by_step_and_only_one_is_computed():
 def test_callables_of_one_name_stay_separate_parts():
     payout = load_reward({(lambda outputs: [1] * 3): 2, (lambda outputs: [10] * 3): 3})(OUTPUTS, EXAMPLES)
     assert payout.total.tolist() == [32] * 3
+
+
+@pytest.mark.parametrize("name", ["sari", "fkgl", "compression"])
+def test_a_marker_alone_is_an_empty_output(name):
+    empty, *marked = load_reward(name)(["", "<br>", "</s>"], EXAMPLES).total
+    assert marked == [empty, empty]
+
+
+def test_line_breaks_within_a_sentence_earn_nothing_unless_a_reference_has_them():
+    outputs, reward = ["on the mat the cat sat.", "on the mat\nthe cat sat."], load_reward("rougeLsum")
+    assert reward(outputs, [Example("1", "a", ("the cat sat on the mat.",))] * 2).total == pytest.approx([0.5, 0.5])
+    assert reward(outputs, [Example("1", "a", ("the cat sat\non the mat.",))] * 2).total[1] == 1

@@ -107,7 +107,7 @@ def test_a_task_keeps_its_judges_where_they_can_read_the_data(rows, options, kep
         ({}, "bleu + 0.5*meaning"),
         ({"keep": "meaning>=50"}, "bleu + 0.5*meaning"),
         ({"keep": "none"}, "bleu + entity_coverage"),
-        ({"language": "de"}, "bleu + entity_coverage"),
+        ({"language": "de"}, "0.5*bleu + 0.5*chrf"),
         ({"reward": "bleu + entity_coverage"}, "bleu + entity_coverage"),
     ],
     ids=str,
