@@ -9,11 +9,14 @@ from rlnlg.data.graphs import Edge, Graph
 from rlnlg.errors import UserError
 
 DEEPEST = 200
+_ALIGNMENT = re.compile(r"~e\.\d+(?:,\d+)*")
 
 
 def read_amr(text: str) -> tuple[Graph, str]:
-    """The graph, and its depth-first linearisation. Neither has variables, sense numbers or links to Wikipedia."""
-    tree = _parse(text)
+    """The graph, and its depth-first linearisation. Neither has variables, sense numbers, alignments or wiki links."""
+    tree = _parse(_ALIGNMENT.sub("", text))
+    if len(variables := [name for name, _ in tree.nodes()]) > len(set(variables)):
+        raise _graph_error(text, "gives one variable to two nodes")
     concepts = {name: re.sub(r"-\d\d$", "", dict(edges).get("/") or name) for name, edges in tree.nodes()}
     numbers = {name: number for number, name in enumerate(concepts)}
     nodes = list(concepts.values())

@@ -9,6 +9,8 @@ from rlnlg.data.records import Record
 
 UNQUOTED_VALUES = ("yes", "no", "true", "false", "any", "none", "")
 """Values that a text expresses without quoting them."""
+_WORD_PART = r"[^\W\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]"
+"""A letter that would make a value part of a longer word. In Chinese, Japanese and Korean, no space follows a name."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Mask:
 
     def hide(self, text: str) -> str:
         """Replaces each value with its placeholder: whole words only, as they are written, the longest first."""
-        return _replaced(text, self.placeholders, r"(?<!\w)(?:{})(?!\w)")
+        return _replaced(text, self.placeholders, rf"(?<!{_WORD_PART})(?:{{}})(?!{_WORD_PART})")
 
     def restore(self, text: str) -> str:
         """Replaces each placeholder with its value, even in lower case, as a model of lower-cased text writes it."""

@@ -1,16 +1,22 @@
 """Triples, meaning representations, dialogue acts, infoboxes and AMR graphs, read from their text into one form."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rlnlg.data.amr import read_amr
 from rlnlg.data.graphs import Edge, Graph
 
 _SLOT = r"([\w -]++)\[((?:[^\[\]]|\[[^\[\]]*+\])*+)\]"
 _ACT_SLOT = re.compile(r"""([^=;]*+)(?:=\s*+('[^=]*?'\s*+(?=;|$)|"[^"]*+"\s*+(?=;|$)|[^;]*+))?(?:;|$)""")
+_SLOTS = re.compile(rf"(?:{_SLOT}\s*+(?:,|$))+")
+_COMMA_BETWEEN_SLOTS = re.compile(r"""(?<=['"]),(?= ?\w+=)""")
+_BETWEEN_FIELDS = re.compile(r"[,;] (?=\w[\w ]{0,29}: )")
+_COMMENTED_GRAPH = re.compile(r"(?:#.*\n\s*+)*+(\(\s*[^\s()/]+\s*/(?s:.*))")
 
 
 class Fact(NamedTuple):
@@ -70,26 +76,53 @@ class Record:
 def read_record(source: str) -> Record | None:
     """Parses a source as a record. Returns None for text in none of the notations."""
     text = source.strip()
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if re.match(r"\(\s*[^\s()/]+\s*/", text):
-        graph, tree = read_amr(text)
+    if penman := _COMMENTED_GRAPH.match(text):  # a comment often holds the reference
+        graph, tree = read_amr(penman[1])
         facts = tuple(Fact(graph.nodes[head], label, graph.nodes[tail]) for head, label, tail in graph.edges)
         return Record("graph", facts, tree=tree, graph=graph)
+    lines = _fact_lines(text)
     triples = [re.split(r"\s\|\s", line, maxsplit=2) for line in lines]
     if all(len(parts) == 3 for parts in triples):
         facts = tuple(Fact(entity_name(head), relation_name(label), entity_name(tail)) for head, label, tail in triples)
         return Record("triples", facts)
-    if re.fullmatch(rf"(?:{_SLOT}\s*+(?:,|$))+", text):
-        slots = re.findall(_SLOT, text)
-        return Record("slots", tuple(Fact("", relation_name(slot), value.strip()) for slot, value in slots))
-    if act := re.fullmatch(r"\??(\w+)\((.*)\)", text):
-        pairs = (pair for pair in _ACT_SLOT.findall(act[2]) if "".join(pair).strip())
+    act = re.fullmatch(r"\??(\w+)\((.*)\)", text)
+    if _SLOTS.fullmatch(slots := act[2] if act else text):
+        facts = tuple(Fact("", relation_name(slot), value.strip()) for slot, value in re.findall(_SLOT, slots))
+        return Record("slots", facts, relation_name(act[1]) if act else "")
+    if act:
+        pairs = (pair for pair in _ACT_SLOT.findall(_COMMA_BETWEEN_SLOTS.sub(";", slots)) if "".join(pair).strip())
         facts = tuple(Fact("", relation_name(slot), _unquoted(value)) for slot, value in pairs)
         return Record("slots", facts, relation_name(act[1]))
     if all(re.match(r"[^:.!?]{1,60}: ", line) for line in lines):
         fields = (line.partition(": ") for line in lines)
         return Record("infobox", tuple(Fact("", relation_name(name), value.strip()) for name, _, value in fields))
     return None
+
+
+def _fact_lines(text: str) -> list[str]:
+    """The text with a fact on each line, where it is a JSON object, or one line of several triples or fields."""
+    if text.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return list(field_lines(json.loads(text)))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if len(lines) != 1:
+        return lines
+    if " | " not in text:
+        return _BETWEEN_FIELDS.split(text)
+    triples = text.split(" ; ")
+    return triples if all(triple.count(" | ") == 2 for triple in triples) else lines
+
+
+def field_lines(value: Any, name: str = "") -> Iterator[str]:
+    """A line for each value within a mapping, after the keys that lead to it. Blank values are left out."""
+    if isinstance(value, Mapping):
+        for key, field in value.items():
+            yield from field_lines(field, f"{name} {re.sub('[:.!?]', '', str(key))}")
+    elif getattr(value, "ndim", 0) or isinstance(value, list | tuple):
+        for item in value:
+            yield from field_lines(item, name)
+    elif value is not None and str(value).strip():
+        yield " ".join(f"{name}: {value}".split())
 
 
 def entity_name(name: str) -> str:

@@ -11,6 +11,7 @@ from rlnlg.data.cells import as_python, parsed_fields, parsed_list
 from rlnlg.data.columns import STRUCTURES, TAKEN, WRITTEN_ORDER, Column, Roles, normalised_name, roles_of
 from rlnlg.data.conversations import PROMPT_MESSAGES, Message, messages_in, split_answer
 from rlnlg.data.example import Example, Origin
+from rlnlg.data.records import field_lines
 from rlnlg.data.words import approximate_words
 from rlnlg.errors import UserError
 
@@ -225,7 +226,7 @@ def _texts(value: Any, column: object) -> list[str]:
 def _structured(value: Any) -> str:
     """Fields or triples as text, a line each."""
     if isinstance(value, Mapping):
-        lines = [f"{name}: {field}" for name, field in value.items() if field is not None]
+        lines = list(field_lines(value))
     elif _is_list(value):
         lines = list(map(_triple, value))
     else:
@@ -236,4 +237,4 @@ def _structured(value: Any) -> str:
 def _triple(parts: Any) -> str:
     if isinstance(parts, Mapping) or (_is_list(parts) and any(isinstance(part, Mapping) for part in parts)):
         raise UserError("a triple is a text or a list of texts, not an object")
-    return " | ".join(map(str, parts)) if _is_list(parts) else str(parts)
+    return " | ".join(str(part).replace(" | ", " / ") for part in parts) if _is_list(parts) else str(parts)

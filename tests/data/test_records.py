@@ -7,6 +7,7 @@ from rlnlg.data.masking import Mask
 from rlnlg.data.readers import read_examples
 from rlnlg.data.records import read_record
 from rlnlg.data.splits import evenly_spaced, read_split
+from rlnlg.rewards.judges.premises import fact_sentences
 from tests.architectures import SIZES
 from tests.tiny import write_rows
 
@@ -27,6 +28,15 @@ GRAPH = '(w / want-01 :ARG0 (b / boy :wiki - :name (n / name :op1 "Al"))\n  :ARG
         ("inform(name='a; b's (c)';near=\"d=e\";name=f, g)", "inform ; name : a; b's (c) ; near : d=e ; name : f, g"),
         ('(n / name :op1 "a (b" :op2 ":)")', "name :op1 a (b :op2 :)"),
         ("name: al\nbirth_date: 1: may", "name : al ; birth date : 1: may"),
+        (
+            '{"name": "Al", "spouse": "", "jobs": ["cook", "poet"], "home": {"No.": 5}}',
+            "name : Al ; jobs : cook ; jobs : poet ; home no : 5",
+        ),
+        ("name: Al, home: Rome, Italy, job: cook", "name : Al ; home : Rome, Italy ; job : cook"),
+        ("inform(name='Al', job='cook')", "inform ; name : Al ; job : cook"),
+        ("give_opinion(name[Al], job[cook])", "give opinion ; name : Al ; job : cook"),
+        ("Al | job | cook ; Al | birthPlace | Rome", "Al | job | cook ; Al | birth place | Rome"),
+        ("# ::id 1\n# ::snt The boy goes.\n(g / go-02~e.2 :ARG0~e.0 (b / boy~e.1))", "go :ARG0 boy"),
         (GRAPH, "want :ARG0 ( boy :name ( name :op1 Al ) ) :ARG1 ( go :ARG0 boy :polarity - )"),
     ],
 )
@@ -47,10 +57,11 @@ def test_prose_is_no_record(text):
         ("(a / b :c (", "not PENMAN"),
         ("(a / b) :c (d / e)", "not PENMAN"),
         ("(a / b / c)", "not PENMAN"),
+        ("(a / b :c (a / d))", "one variable to two nodes"),
         ("(a / b :c)", "nothing after :c"),
         ("(a / b :c " * 999, "nested more than"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_broken_graph_is_named_by_file_and_line(text, message, tmp_path):
     write_rows(tmp_path / "rows.jsonl", [{"source": source} for source in (GRAPH, GRAPH, text)])
@@ -157,3 +168,21 @@ def test_public_rows_are_records_whose_references_survive_masking(name, public_d
 
 def test_no_break_spaces_can_surround_the_bars_of_a_triple():
     assert read_record("Elm_Hall\u00a0|\u00a0city\u00a0|\u00a0Leeds").facts == (("Elm Hall", "city", "Leeds"),)
+
+
+def test_a_rows_fields_and_triples_keep_their_structure():
+    rows = [{"fields": {"name": "Al", "spouse": "", "No. of kids": 2}}, {"triples": [["AC | DC", "genre", "rock"]]}]
+    records = [read_record(read_examples([row])[0].source).linearised() for row in rows]
+    assert records == ["name : Al ; no of kids : 2", "AC / DC | genre | rock"]
+
+
+def test_a_value_is_hidden_in_text_without_spaces():
+    mask = Mask.of(read_record("name[金龙饭店], near[火车站]"), ["all"])
+    assert mask.hide("金龙饭店在火车站附近。") == "NAME_1在NEAR_1附近。"
+
+
+def test_the_judge_reads_a_planned_triple_as_the_fact_that_it_is():
+    turned, given = (
+        fact_sentences(read_record(text)) for text in ("Rome | birth place-of | Al", "Al | birthPlace | Rome")
+    )
+    assert turned == given

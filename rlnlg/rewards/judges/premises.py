@@ -113,6 +113,8 @@ def fact_sentences(record: Record) -> list[str]:
 
 
 def _fact_sentence(fact: Fact) -> str:
+    if fact.relation.endswith("-of"):  # a sentence plan has turned it round
+        fact = Fact(fact.value, fact.relation.removesuffix("-of"), fact.subject)
     subject = _plain(fact.subject)
     relation = fact.relation.rpartition("/")[2]
     value = _plain(fact.value)
