@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,7 +21,7 @@ from rlnlg.errors import UserError
 from rlnlg.models.location import ARCHITECTURES
 from rlnlg.redaction import secrets_in
 from rlnlg.rewards.constraints import entries_of, reward_of
-from rlnlg.rewards.source_files import SECRET_NAME, is_secret, needed_files, source_of
+from rlnlg.rewards.source_files import SECRET_FOLDER, SECRET_NAME, is_secret, needed_files, source_of
 from rlnlg.rewards.syntax import read_turns
 from rlnlg.storage import Folder, find_checkpoint, is_address
 from rlnlg.storage.checkpoints import MANIFEST, is_for_resuming
@@ -32,6 +33,8 @@ MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".model", ".spm", ".txt", ".j
 PLACE_KEYS = Config.keys_in(Scope.PATH)
 NAMING_KEYS = ("metrics", "lm", "referrer")
 """The settings of a checkpoint that can name files."""
+OUTSIDE = re.compile(r"(?<![\w.])(?:/|~|\.\./)")
+"""The start of a path that leaves the working folder."""
 MODEL_OPTIONS = ("model", "lm")
 """The options of a built-in reward that can name files."""
 
@@ -98,14 +101,16 @@ class Bundle:
         named = {key: value for key, value in checkpoint.remembered.items() if key in NAMING_KEYS} if checkpoint else {}
         if (adapter := folder / "adapter_config.json").is_file():
             named["model"] = json.loads(adapter.read_bytes()).get("base_model_name_or_path")
-        for key, value in named.items():
-            with suppress(UserError):  # the job may not need it, and names it if it does
-                self.setting(key, value)
         folder = checkpoint.store.local() if checkpoint else folder
         names = checkpoint.manifest["files"] if checkpoint else Folder(folder).children()
         wanted = [name for name in names if Path(name).suffix in MODEL_SUFFIXES and not is_for_resuming(name)]
         files = [folder / name for name in (*wanted, MANIFEST) if (folder / name).is_file()]
-        return self._ship(folder, files, screened=True)
+        shipped = self._ship(folder, files, screened=True)
+        for key, value in named.items():
+            if not OUTSIDE.search(str(value)):  # the job will look for it under the same name
+                with suppress(UserError):  # the job may not need it, and names it if it does
+                    self.setting(key, value)
+        return shipped
 
     def _reward(self, text: Any) -> str:
         if not isinstance(text, str):
@@ -161,7 +166,9 @@ class Bundle:
                 say(f"{file} looks like a secret, so it is not uploaded; pass secrets with --env")
             elif self._name(file, place) not in self.sizes:
                 sizes[file] = file.stat().st_size
-                if file.suffix == ".py" and SECRET_NAME.search(file.name):
+                if file.suffix == ".py" and (
+                    SECRET_NAME.search(file.name) or SECRET_FOLDER.fullmatch(file.parent.name)
+                ):
                     say(f"{file} is code, so it is uploaded; if it holds secrets, pass those with --env")
         if sum(sizes.values()) + sum(self.sizes.values()) > MOST_BYTES:
             size = f"{place} ({sum(sizes.values()) / 2**20:.0f} MiB) is too large to upload"

@@ -15,7 +15,6 @@ _SLOT = r"([\w -]++)\[((?:[^\[\]]|\[[^\[\]]*+\])*+)\]"
 _ACT_SLOT = re.compile(r"""([^=;]*+)(?:=\s*+('[^=]*?'\s*+(?=;|$)|"[^"]*+"\s*+(?=;|$)|[^;]*+))?(?:;|$)""")
 _SLOTS = re.compile(rf"(?:{_SLOT}\s*+(?:,|$))+")
 _COMMA_BETWEEN_SLOTS = re.compile(r"""(?<=['"]),(?= ?\w+=)""")
-_BETWEEN_FIELDS = re.compile(r"[,;] (?=\w[\w ]{0,29}: )")
 _COMMENTED_GRAPH = re.compile(r"(?:#.*\n\s*+)*+(\(\s*[^\s()/]+\s*/(?s:.*))")
 
 
@@ -108,7 +107,10 @@ def _fact_lines(text: str) -> list[str]:
     if len(lines) != 1:
         return lines
     if " | " not in text:
-        return _BETWEEN_FIELDS.split(text)
+        first = (
+            r"[^\W\dA-Z]" if text[0].islower() else r"\w"
+        )  # so that "title: Star Wars, Episode IV: ..." is one field
+        return re.split(rf"[,;] (?={first}[\w ]{{0,29}}: )", text)
     triples = text.split(" ; ")
     return triples if all(triple.count(" | ") == 2 for triple in triples) else lines
 
@@ -127,7 +129,7 @@ def field_lines(value: Any, name: str = "") -> Iterator[str]:
 
 def entity_name(name: str) -> str:
     """An entity as words: no underscores, and no quote marks, language tag or type around a literal."""
-    unquoted = re.sub(r'^"(.*)"(@\w+|\^\^\S+)?', r"\1", name.strip())
+    unquoted = re.sub(r'^"(.*)"(?:@\w+|\^\^\S+)?(?= ?\(.*\)$|$)', r"\1", name.strip())
     return " ".join(unquoted.replace("_", " ").split())
 
 

@@ -237,4 +237,6 @@ def _structured(value: Any) -> str:
 def _triple(parts: Any) -> str:
     if isinstance(parts, Mapping) or (_is_list(parts) and any(isinstance(part, Mapping) for part in parts)):
         raise UserError("a triple is a text or a list of texts, not an object")
-    return " | ".join(str(part).replace(" | ", " / ") for part in parts) if _is_list(parts) else str(parts)
+    if not _is_list(parts):
+        return str(parts)
+    return " | ".join(str(part).replace(" | ", " / ") if at < 2 else str(part) for at, part in enumerate(parts))

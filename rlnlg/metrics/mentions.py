@@ -11,7 +11,9 @@ from rlnlg.data.words import unspaced_runs, words
 
 STEM = 5
 """Two forms of one word share this many of their first letters."""
-ENDING = re.compile(r"(?:[aeioy]|ia|[aei]?n|ian|ese|ish|i[ac]?l|al|ics?|ist|e?d|ing|e?r|ly|i?on|ie|e)?s?")
+ENDING = re.compile(
+    r"(?:[aeioymt]|ia|[aei]?n|ian|u?ese|ish|i[ac]?l|al|ic|is[mt]|e?d|i?ng|e?r|ly|i?on|ie|um|i?stan|st)?s?"
+)
 """What may follow the part that two forms of an English word share, as in Mexico and Mexican, but not Indiana."""
 FILLERS = frozenset(
     ["the", "a", "an", "of", "and", "or", "in", "at", "on", "for", "to", "s", "fc", "language", "people"]
@@ -19,6 +21,7 @@ FILLERS = frozenset(
 NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 ALIASES = {
     "united states": ("us", "usa", "u s", "america", "american", "americans"),
+    "riverside": ("river",),
     "united kingdom": ("uk", "u k", "britain", "british"),
 }
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")

@@ -107,7 +107,8 @@ def stated_values(text: str) -> dict[str, set[str]]:
         values[slot] = set()
         rest = text
         for value, pattern in patterns.items():
-            if "" in pattern.findall(rest):
+            negations = pattern.findall(rest)
+            if "" in negations or (negations and slot == "eat type"):  # "not a pub for families" is a pub
                 values[slot].add(value)
             rest = pattern.sub("_", rest)
     return values

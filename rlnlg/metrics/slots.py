@@ -9,7 +9,7 @@ import numpy as np
 
 from rlnlg.data.masking import UNQUOTED_VALUES
 from rlnlg.data.records import Record, read_record
-from rlnlg.data.sentences import sentences_in_lines
+from rlnlg.data.sentences import split_sentences
 from rlnlg.errors import UserError
 from rlnlg.metrics import restaurants
 from rlnlg.metrics.counting import RatioMetric
@@ -55,9 +55,9 @@ def slot_errors(output: str, record: Record) -> SlotErrors:
         allowed_numbers.update(*map(numbers, fact))
     if record.kind == "slots" and (categorical or unjudged & {"near", *restaurants.PHRASES}):
         allowed_numbers |= restaurants.NUMBERS
-        rest = f" {' . '.join(map(plain, sentences_in_lines(output)))} "
+        rest = _in_sentences(output)
         for value in sorted(quoted, key=len, reverse=True):
-            rest = rest.replace(f" {plain(value).removeprefix('the ')} ", " _ ")
+            rest = rest.replace(_in_sentences(re.sub("(?i)^the ", "", value)), " _ ")
         for slot, stated in restaurants.stated_values(rest).items():
             extra = set() if slot in unjudged else stated - categorical.get(slot, set()) - {"restaurant"}
             is_unstated = slot in categorical and not stated & categorical[slot]
@@ -72,6 +72,11 @@ def slot_errors(output: str, record: Record) -> SlotErrors:
     in_digits = numbers(" ".join(re.findall(r"[\d.,]+", output)))
     errors.added.extend(f"{number:g}" for number in sorted(in_digits - allowed_numbers))
     return errors
+
+
+def _in_sentences(text: str) -> str:
+    """The plain text between spaces, with a full stop as a word between its sentences."""
+    return f" {' . '.join(map(plain, split_sentences(' '.join(text.split()))))} "
 
 
 def _group_slots(record: Record) -> _SlotGroups:

@@ -13,8 +13,8 @@ from rlnlg.models.general import GeneralNetwork, LogitScoring
 from rlnlg.models.network import Decoder
 
 PROBE_LENGTHS = 3, 9
-PROBE_TOLERANCE = 1e-4
-"""How far rounding in fp32 can move a logit, as a share of the logits' spread."""
+ROUNDING, BF16_ROUNDING = 1e-4, 0.05
+"""How far rounding can move a logit, as a share of the logits' spread."""
 
 
 class GeneralCausalNetwork(GeneralNetwork):
@@ -23,13 +23,14 @@ class GeneralCausalNetwork(GeneralNetwork):
     def allows_padding(self) -> bool:
         """Whether padding on the left leaves a prompt's logits as they are. Some models read no mask or positions."""
         prompts = [list(range(4, 4 + length)) for length in PROBE_LENGTHS]
-        unrounded = GeneralCausalNetwork(self.model, dict, self.output_format, self.model.dtype)
-        encoding = unrounded.encode(prompts, dropout=False)
+        encoding = self.encode(prompts, dropout=False)
         alone, padded = (
             GeneralCausalDecoder(encoding, rows).step(encoding.prompts[0])[0].float()
             for rows in (encoding.prompts[:1], encoding.prompts)
         )
-        return bool((alone - padded).std() <= alone.std() * PROBE_TOLERANCE)
+        return bool(
+            (alone - padded).std() <= alone.std() * (BF16_ROUNDING if self.dtype == torch.bfloat16 else ROUNDING)
+        )
 
     def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> GeneralPrompts:
         return GeneralPrompts(self, sources, dropout)

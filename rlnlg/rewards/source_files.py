@@ -11,6 +11,7 @@ SECRET_NAME = re.compile(
     r"|(^|[-_. ])((api)?keys?|token|secrets?|credentials?|passwords?|service.?account)([-_. ]|$)",
     re.IGNORECASE,
 )
+SECRET_FOLDER = re.compile(r"(api.?)?keys|secrets?|credentials?|passwords?", re.IGNORECASE)
 PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 LONGEST_NAME = 200
 
@@ -23,8 +24,9 @@ def is_secret(path: Path, root: Path) -> bool:
     with path.open("rb") as file:
         opening = file.read(2**16)
     folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else ()
-    names = () if path.suffix == ".py" and path.name[0] != "." else (*folders, path.name)
-    return bool(PRIVATE_KEY.search(opening)) or any(map(SECRET_NAME.search, names))
+    is_named_so = SECRET_NAME.search(path.name) or any(map(SECRET_FOLDER.fullmatch, folders))
+    is_module = path.suffix == ".py" and path.name[0] != "."
+    return bool(PRIVATE_KEY.search(opening) or (is_named_so and not is_module))
 
 
 def source_of(target: str) -> tuple[Path, Path] | None:

@@ -105,6 +105,7 @@ def _is_judged_by_primary(experiment: Experiment) -> bool:
     """Whether RL aims at the primary metric. A judged reward, or a user's own, asks for something else."""
     config, primary = experiment.config, experiment.metrics[0]
     is_usual = config.reward in (TASKS[config.task].rl["reward"], primary.name)
+    is_usual |= config.reward == OVERLAP_ALONE and "reward" not in experiment.given_keys
     return is_usual and primary.higher_is_better is not None
 
 

@@ -29,6 +29,7 @@ PROJECT = {
     "util/deeper.py": "size = len\n",
     "util/unused.py": "",
     "notes.py": "",
+    "key_phrases/list.txt": "a",
     ".env": "A=b",
     "api_key.txt": "b",
     "me.txt": "-----BEGIN OPENSSH PRIVATE KEY-----\n",
@@ -60,7 +61,7 @@ def test_a_reward_takes_what_it_imports_and_names_but_no_secret(reward, bundle, 
 
 def test_including_a_folder_leaves_out_runs_and_secrets(bundle):
     bundle.include(".")
-    assert bundle.sizes.keys() == NEEDED | {"notes.py", "util/unused.py"}
+    assert bundle.sizes.keys() == NEEDED | {"notes.py", "util/unused.py", "key_phrases/list.txt"}
 
 
 def test_a_stages_own_select_is_shipped_and_screened(bundle):
@@ -87,6 +88,18 @@ def test_a_checkpoint_takes_the_files_that_it_names(bundle, options):
     rlnlg.train(**options, steps=1, metrics="rouge1,judge.py:score")
     bundle.setting("model", str(options["out"]))
     assert bundle.sizes.keys() > NEEDED
+
+
+@pytest.mark.parametrize(("base", "is_shipped"), [("models/base", True), ("{}/models/base", False)])
+def test_an_adapters_base_is_shipped_where_the_job_will_find_it(base, is_shipped, bundle):
+    for name in ("models/base", "adapter"):
+        (bundle.cwd / name).mkdir(parents=True)
+    (bundle.cwd / "models/base/config.json").write_text("{}")
+    (bundle.cwd / "adapter/adapter_config.json").write_text(
+        f'{{"base_model_name_or_path": "{base.format(bundle.cwd)}"}}'
+    )
+    bundle.setting("model", "adapter")
+    assert ("models/base/config.json" in bundle.sizes) == is_shipped
 
 
 def test_files_from_outside_the_working_directory_work_where_they_arrive(bundle, options, tmp_path, monkeypatch):

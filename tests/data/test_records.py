@@ -33,6 +33,8 @@ GRAPH = '(w / want-01 :ARG0 (b / boy :wiki - :name (n / name :op1 "Al"))\n  :ARG
             "name : Al ; jobs : cook ; jobs : poet ; home no : 5",
         ),
         ("name: Al, home: Rome, Italy, job: cook", "name : Al ; home : Rome, Italy ; job : cook"),
+        ("title: Star Wars, Episode IV: A New Hope", "title : Star Wars, Episode IV: A New Hope"),
+        ('Penyet | dish | "Smashed" fried chicken', 'Penyet | dish | "Smashed" fried chicken'),
         ("inform(name='Al', job='cook')", "inform ; name : Al ; job : cook"),
         ("give_opinion(name[Al], job[cook])", "give opinion ; name : Al ; job : cook"),
         ("Al | job | cook ; Al | birthPlace | Rome", "Al | job | cook ; Al | birth place | Rome"),
@@ -79,11 +81,25 @@ def test_the_longest_value_is_hidden_first_and_yes_is_left():
     assert mask.hide("yes, Mill's Thai, by The Mill Inn, Millers") == "yes, NAME_1's Thai, by NEAR_1, Millers"
 
 
-values = st.text("ab .'-(é", min_size=1, max_size=5).map(str.strip).filter(bool)
+@pytest.mark.parametrize(
+    ("value", "text", "hidden"),
+    [
+        ("Asphalt", "It is asphalt.", "It is ENTITY_2."),
+        ("Köln,_Germany", "It is in Koln.", "It is in ENTITY_2."),
+        ("1932-03-15", "On March 15th, 1932 or 15 March 1932.", "On ENTITY_2 or ENTITY_2."),
+        ("2500.0 (metres)", "It is 2,500 metres, not 2500.5 or 1.2500.", "It is ENTITY_2, not 2500.5 or 1.2500."),
+        ("Aarhus", "Aarhus airport serves Aarhus.", "ENTITY_1 serves ENTITY_2."),
+    ],
+)
+def test_a_value_is_hidden_however_the_reference_writes_it(value, text, hidden):
+    assert Mask.of(read_record(f"Aarhus_Airport | has | {value}"), ["all"]).hide(text) == hidden
+
+
+values = st.text("ab .'-ß", min_size=1, max_size=5).map(str.strip).filter(bool)
 
 
 @given(st.lists(values, min_size=2, max_size=4), st.lists(st.integers(0, 3) | values), st.sampled_from(["", " ", ", "]))
-def test_restoring_is_the_exact_inverse_of_hiding(names, pieces, gap):
+def test_restoring_is_the_exact_inverse_of_hiding_values_as_they_are_written(names, pieces, gap):
     text = gap.join(names[piece % len(names)] if isinstance(piece, int) else piece for piece in pieces)
     mask = Mask.of(read_record("\n".join(f"{names[0]} | is | {name}" for name in names[1:])), ["all"])
     assert mask.restore(mask.hide(text)) == text
@@ -160,10 +176,11 @@ def test_the_published_files_are_read(name, kind, opening, public_data):
 
 
 @pytest.mark.parametrize("name", ["webnlg", "e2e", "rnnlg-restaurant", "wikibio", "amr-little-prince", "amr-bio"])
-def test_public_rows_are_records_whose_references_survive_masking(name, public_data):
+def test_public_rows_are_records_whose_references_lose_no_value_to_masking(name, public_data):
     for row in evenly_spaced(read_split(public_data / name, "test"), 300):
         mask = Mask.of(read_record(row.source), ["all"])
-        assert [mask.restore(mask.hide(text)) for text in row.references] == list(row.references)
+        for hidden in map(mask.hide, row.references):
+            assert mask.hide(mask.restore(hidden)) == hidden
 
 
 def test_no_break_spaces_can_surround_the_bars_of_a_triple():

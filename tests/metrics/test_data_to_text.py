@@ -49,6 +49,8 @@ def test_entities_are_found_as_people_write_them():
     ("value", "right", "wrong"),
     [
         ("Austria", "It is Austrian.", "It is in Australia."),
+        ("Belgium", "It is Belgian.", "It is in Belgrade."),
+        ("Portugal", "It is Portuguese.", "It is in Portumna."),
         ("India", "It is Indian.", "It is in Indiana."),
         ("Christina Johnson", "It is Johnson, Christina.", "It is Christopher Johnston."),
         ("United States", "It is in the US.", "Bob told us so."),
@@ -69,7 +71,9 @@ def test_a_similar_entity_is_no_mention(value, right, wrong):
         ("area[city centre]", "Aromi is not in the city centre.", 1),
         ("familyFriendly[yes]", "Aromi is not cheap. It is family friendly.", 0),
         ("familyFriendly[no]", "Aromi is not expensive and is family friendly.", 1),
-        ("familyFriendly[no]", "Aromi is not very family friendly.", 0),
+        ("familyFriendly[no]", "Aromi is not very\nfamily friendly.", 0),
+        ("eatType[pub], familyFriendly[no]", "Aromi is not a pub for families.", 0),
+        ("eatType[pub], near[Yum! Indian]", "Aromi is a pub by Yum! Indian.", 0),
     ],
 )
 def test_a_negation_denies_its_value_and_ends_with_its_clause(slot, output, errors):

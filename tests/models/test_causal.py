@@ -182,6 +182,13 @@ def test_a_model_that_reads_no_positions_writes_the_same_text_in_any_batch(beams
     assert_scores_as_transformers(policy)
 
 
+def test_the_general_path_pads_prompts_in_bf16():
+    policy = causal_policy("opt", rank=2, dtype=torch.bfloat16, eval_precision="bf16")
+    policy.lora.narrow()
+    assert len(policy.generate(EXAMPLES)) == len(EXAMPLES)
+    assert policy.network.allows_padding
+
+
 def test_a_window_that_only_the_mask_has_is_kept():
     windows = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4, "use_sliding_window": False}
     assert_scores_as_transformers(PretrainedPolicy(*tiny_model("smollm3", **windows), Generation(max_output_tokens=20)))

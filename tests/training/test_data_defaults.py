@@ -116,7 +116,7 @@ def test_a_records_text_is_paid_for_its_meaning_where_that_judge_is_kept(options
     mle, rl = stages(TRIPLES, task="data-to-text", **options)
     assert (rl.config.reward, rl.select, mle.reward) == (paid, "reward" if "meaning" in paid else "bleu", None)
     assert rl.reward.fingerprint == load_reward(paid, rl.config.generation).fingerprint
-    is_fallback = "meaning" not in paid and "reward" not in options
+    is_fallback = "meaning" not in paid and not options.keys() & {"reward", "language"}
     assert capsys.readouterr().err.count(f"its reward is {paid}") == is_fallback
 
 

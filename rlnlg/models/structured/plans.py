@@ -9,7 +9,7 @@ from rlnlg.data.example import Example
 from rlnlg.data.records import Fact, entity_name, read_record, relation_name
 from rlnlg.data.sentences import split_sentences
 from rlnlg.errors import UserError
-from rlnlg.metrics.mentions import Text
+from rlnlg.metrics.mentions import Text, plain
 
 COLUMN = "plan"
 MOST_TRIPLES = 200
@@ -182,6 +182,11 @@ def followed_plan(facts: Sequence[Fact], reference: str) -> tuple[Plan, list[str
 
 def _name_places(sentence: str, names: Iterable[str]) -> dict[str, int]:
     """For each of the names that the sentence mentions, how many words come before its first mention."""
-    text = Text(sentence)
-    places = {name: text.place(name) for name in names}
+    whole, spelt = Text(sentence), {name: f" {plain(name)} " for name in names}
+    places = {}
+    for name, spelling in spelt.items():
+        rest = whole.plain
+        for longer in (other for other in spelt.values() if spelling in other and other != spelling):
+            rest = rest.replace(longer, " x" * len(longer.split()) + " ")  # "Aarhus Airport" does not mention Aarhus
+        places[name] = (whole if rest == whole.plain else Text(rest)).place(name)
     return {name: place for name, place in places.items() if place is not None}

@@ -23,8 +23,10 @@ from rlnlg.storage.cache import cached
 from rlnlg.terminal import progress
 
 JUDGES = ("meaning", "unsupported", "omitted", "faithfulness", "grammar")
-VERSION = 1
+VERSION = 2
 """The version of the judges' definitions. It is part of their signatures and of the cache's keys."""
+RESUMABLE_VERSION = 1
+"""The version in their fingerprints. A new one stops every run that they paid from resuming."""
 ROWS_AT_A_TIME = 256
 """So many rows are cached together, so an interrupted comparison keeps most of its work."""
 CHECKED_ROWS = 200
@@ -82,7 +84,7 @@ class Judge:
 
     @cached_property
     def fingerprint(self) -> str:
-        return f"{self.kind}:{self._scope}|{'+'.join(map(content_name, self.models))}|version:{VERSION}"
+        return f"{self.kind}:{self._scope}|{'+'.join(map(content_name, self.models))}|version:{RESUMABLE_VERSION}"
 
     @cached_property
     def signature(self) -> str:

@@ -52,6 +52,13 @@ def test_a_references_plan_is_read_off_its_entities():
     assert followed_plan(FACTS, TEXT + " How nice.") is None
 
 
+def test_a_name_within_a_longer_one_is_no_mention():
+    facts = [Fact("Aarhus Airport", "elevation", "25"), Fact("Aarhus Airport", "city served", "Aarhus")]
+    assert followed_plan(facts, "Aarhus Airport is 25 metres up.") is None
+    plan, _ = followed_plan(facts, "Aarhus Airport is 25 metres up. It serves Aarhus.")
+    assert [move.starts_sentence for move in plan] == [True, True]
+
+
 def test_the_planner_carries_what_references_do_over_to_other_entities():
     planner, rows = learn_plans([replace(ROW, references=(TEXT,))], Planner({}))
     assert [(row.source, row.references) for row in rows] == [("logic | field-of | Ada Byron", (TEXT[:33],))]
