@@ -16,7 +16,7 @@ SPLIT_NAMES = {
     "validation": ("validation", "valid", "val", "dev", "devel", "tune"),
     "test": ("test",),
 }
-_SHARD = re.compile(r"-\d+-of-\d+(?:-[0-9a-f]{16})?")  # older uploads to the hub end in a hash
+_SHARD = re.compile(r"-\d+-of-(?P<count>\d+)(?:-[0-9a-f]{16})?")  # older uploads to the hub end in a hash
 _FINE_TUNE = re.compile(r"fine.?tune")
 
 
@@ -88,4 +88,8 @@ def _split_files(folder: Path, split: str) -> list[Path]:
     files = exactly_named or usable
     if len({_SHARD.sub("", path.name) for path in files}) > 1:
         raise UserError(f"{folder} has two {split} files, {files[0].name} and {files[1].name}; name the one to read")
+    if files and (shard := _SHARD.search(files[0].name)) and len(files) < int(shard["count"]):
+        raise UserError(
+            f"{folder} has {len(files)} of {split}'s {int(shard['count'])} shards; add the rest, or name one"
+        )
     return files

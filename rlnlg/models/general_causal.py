@@ -65,9 +65,14 @@ class GeneralPrompts(LogitScoring):
         from_end = firsts[:, None] + torch.arange(ids.shape[1], device=self.device) - joined.shape[1]
         inputs = {"input_ids": joined, "attention_mask": torch.ones_like(joined)}
         inputs |= self.accepted(logits_to_keep=-int(from_end.min()))
-        output = self.run(lambda model: model(**inputs, use_cache=False, output_hidden_states=states))
         outputs = torch.arange(len(ids), device=self.device)[:, None], from_end
-        return output.logits[outputs], output.hidden_states[-1][outputs] if states else None
+        head = self.network.model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, hidden: hidden[0][outputs]):  # no logits for a longer prompt
+            output = self.run(lambda model: model(**inputs, use_cache=False, output_hidden_states=states))
+        has_only_outputs = output.logits.shape[1] == ids.shape[1]  # a model may multiply by its head's weight itself
+        return output.logits if has_only_outputs else output.logits[outputs], output.hidden_states[-1][
+            outputs
+        ] if states else None
 
 
 class GeneralCausalDecoder:

@@ -46,12 +46,12 @@ def assert_undisturbed(options, trouble):
     assert (whole / "best/model.safetensors").read_bytes() == (options["out"] / "best/model.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize(("act", "rank", "resumed"), [("die", 1, 4), ("die in the next save", 0, 6)])
-def test_a_killed_worker_is_replaced(act, rank, resumed, options, trouble, capsys):
-    plan(trouble, act, rank, call=8)
+def test_a_leader_that_is_killed_as_it_saves_is_replaced(options, trouble, capsys):
+    """The sharded run's test kills another worker, in the middle of a step."""
+    plan(trouble, "die in the next save", rank=0, call=8)
     assert rlnlg.train(**options)["step"] == 8
     assert "a worker was lost" in (messages := capsys.readouterr().err)
-    assert f"from step {resumed}" in messages
+    assert "from step 6" in messages
     assert_undisturbed(options, trouble)
 
 

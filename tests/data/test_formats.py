@@ -86,6 +86,9 @@ def test_a_folder_has_shards_of_parquet(tmp_path):
         pandas.DataFrame(rows).to_parquet(tmp_path / f"{name}.parquet")
     (tmp_path / "test_outputs.jsonl").write_text("")
     assert (pairs(read_split(tmp_path, "train")), pairs(read_split(tmp_path, "test"))) == (PAIRS, PAIRS[:1])
+    (tmp_path / "train-00000-of-00002.parquet").unlink()
+    with pytest.raises(rlnlg.UserError, match="has 1 of train's 2 shards"):
+        read_split(tmp_path, "train")
 
 
 @pytest.mark.parametrize(

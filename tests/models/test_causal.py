@@ -189,6 +189,15 @@ def test_the_general_path_pads_prompts_in_bf16():
     assert policy.network.allows_padding
 
 
+def test_the_general_path_computes_logits_for_the_outputs_alone():
+    policy, widths = causal_policy("gemma2"), []
+    encoding = policy.encode(EXAMPLES)
+    actions = policy.sample(encoding, noise(policy, 4, 1), Sampling())
+    policy.model.get_output_embeddings().register_forward_hook(lambda *call: widths.append(call[2].shape[1]))
+    policy.score(encoding, actions, Sampling())
+    assert widths == [actions.ids.shape[-1] - 1]
+
+
 def test_a_window_that_only_the_mask_has_is_kept():
     windows = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 4, "use_sliding_window": False}
     assert_scores_as_transformers(PretrainedPolicy(*tiny_model("smollm3", **windows), Generation(max_output_tokens=20)))

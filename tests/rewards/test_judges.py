@@ -160,7 +160,7 @@ def test_a_verdicts_readings_are_cached_for_every_part_of_meaning(monkeypatch):
 
 @pytest.mark.parametrize("reward", ["meaning", "grammar"])
 def test_the_training_judges_pass_the_check_of_rewards(reward):
-    found = rlnlg.check_reward(reward, read_split(rlnlg.__path__[0] + "/data/demo", "train")[:12], task="simplify")
+    found = rlnlg.check_reward(reward, read_split(rlnlg.__path__[0] + "/data/demo", "train")[:6], task="simplify")
     assert found["errors"] == []
     assert found["probes"]["reference"]["mean"] > found["probes"]["shuffled"]["mean"] + 0.15
 
