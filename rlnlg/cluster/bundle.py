@@ -14,14 +14,15 @@ import yaml
 
 from rlnlg.config import DATA_KEYS, Columns, Config, Generation, Layer, Scope
 from rlnlg.config.layers import split_stage
+from rlnlg.data.cells import as_python
 from rlnlg.data.formats.hub import is_hub
 from rlnlg.data.readers import USUAL_COLUMNS, as_row, read_examples
 from rlnlg.data.split_files import data_files
 from rlnlg.errors import UserError
-from rlnlg.models.location import ARCHITECTURES
+from rlnlg.models.location import ADAPTER_CONFIG, ARCHITECTURES
 from rlnlg.redaction import secrets_in
 from rlnlg.rewards.constraints import entries_of, reward_of
-from rlnlg.rewards.source_files import SECRET_FOLDER, SECRET_NAME, is_secret, needed_files, source_of
+from rlnlg.rewards.source_files import is_named_as_secret, is_secret, needed_files, source_of
 from rlnlg.rewards.syntax import read_turns
 from rlnlg.storage import Folder, find_checkpoint, is_address
 from rlnlg.storage.checkpoints import MANIFEST, is_for_resuming
@@ -99,7 +100,7 @@ class Bundle:
         """Ships a model and the files that it names. A run is cut down to the weights of its checkpoint."""
         checkpoint = find_checkpoint(str(folder))
         named = {key: value for key, value in checkpoint.remembered.items() if key in NAMING_KEYS} if checkpoint else {}
-        if (adapter := folder / "adapter_config.json").is_file():
+        if (adapter := folder / ADAPTER_CONFIG).is_file():
             named["model"] = json.loads(adapter.read_bytes()).get("base_model_name_or_path")
         folder = checkpoint.store.local() if checkpoint else folder
         names = checkpoint.manifest["files"] if checkpoint else Folder(folder).children()
@@ -166,9 +167,7 @@ class Bundle:
                 say(f"{file} looks like a secret, so it is not uploaded; pass secrets with --env")
             elif self._name(file, place) not in self.sizes:
                 sizes[file] = file.stat().st_size
-                if file.suffix == ".py" and (
-                    SECRET_NAME.search(file.name) or SECRET_FOLDER.fullmatch(file.parent.name)
-                ):
+                if file.suffix == ".py" and is_named_as_secret(file.name, [file.parent.name]):
                     say(f"{file} is code, so it is uploaded; if it holds secrets, pass those with --env")
         if sum(sizes.values()) + sum(self.sizes.values()) > MOST_BYTES:
             size = f"{place} ({sum(sizes.values()) / 2**20:.0f} MiB) is too large to upload"
@@ -195,7 +194,8 @@ class Bundle:
 
 def _as_json(value: Any) -> Any:
     """A data frame's array or number as Python's own, and anything else, such as a date, as text."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    converted = as_python(value)
+    return str(value) if converted is value else converted
 
 
 def _is_here(value: Any) -> bool:

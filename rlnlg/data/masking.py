@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from itertools import product
 from typing import Self
 
-from rlnlg.data.records import Record
+from rlnlg.data.records import ISO_DATE, Record
 
 UNQUOTED_VALUES = ("yes", "no", "true", "false", "any", "none", "")
 """Values that a text expresses without quoting them."""
@@ -83,7 +83,7 @@ class Mask:
 
 def _other_spellings(value: str) -> Iterator[str]:
     """How English prose writes a date, a number with any unit, or a name with a qualifier."""
-    if date := re.fullmatch(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)", value):
+    if date := ISO_DATE.fullmatch(value):
         year, month = date[1], calendar.month_name[int(date[2])]
         for day, comma in product([f"{int(date[3])}{end}" for end in ("", "st", "nd", "rd", "th")], ("", ",")):
             yield from (f"{start}{comma} {year}" for start in (f"{month} {day}", f"{day} {month}", f"{day} of {month}"))

@@ -9,8 +9,10 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from rlnlg.data.amr import read_amr
+from rlnlg.data.cells import as_python
 from rlnlg.data.graphs import Edge, Graph
 
+ISO_DATE = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)")
 _SLOT = r"([\w -]++)\[((?:[^\[\]]|\[[^\[\]]*+\])*+)\]"
 _ACT_SLOT = re.compile(r"""([^=;]*+)(?:=\s*+('[^=]*?'\s*+(?=;|$)|"[^"]*+"\s*+(?=;|$)|[^;]*+))?(?:;|$)""")
 _SLOTS = re.compile(rf"(?:{_SLOT}\s*+(?:,|$))+")
@@ -107,9 +109,8 @@ def _fact_lines(text: str) -> list[str]:
     if len(lines) != 1:
         return lines
     if " | " not in text:
-        first = (
-            r"[^\W\dA-Z]" if text[0].islower() else r"\w"
-        )  # so that "title: Star Wars, Episode IV: ..." is one field
+        # After a lower-case key, no key has a capital. So "title: Star Wars, Episode IV: ..." is one field.
+        first = r"[^\W\dA-Z]" if text[0].islower() else r"\w"
         return re.split(rf"[,;] (?={first}[\w ]{{0,29}}: )", text)
     triples = text.split(" ; ")
     return triples if all(triple.count(" | ") == 2 for triple in triples) else lines
@@ -120,7 +121,7 @@ def field_lines(value: Any, name: str = "") -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, field in value.items():
             yield from field_lines(field, f"{name} {re.sub('[:.!?]', '', str(key))}")
-    elif getattr(value, "ndim", 0) or isinstance(value, list | tuple):
+    elif isinstance(as_python(value), list | tuple):
         for item in value:
             yield from field_lines(item, name)
     elif value is not None and str(value).strip():

@@ -28,9 +28,8 @@ class GeneralCausalNetwork(GeneralNetwork):
             GeneralCausalDecoder(encoding, rows).step(encoding.prompts[0])[0].float()
             for rows in (encoding.prompts[:1], encoding.prompts)
         )
-        return bool(
-            (alone - padded).std() <= alone.std() * (BF16_ROUNDING if self.dtype == torch.bfloat16 else ROUNDING)
-        )
+        rounding = BF16_ROUNDING if self.dtype == torch.bfloat16 else ROUNDING
+        return bool((alone - padded).std() <= alone.std() * rounding)
 
     def encode(self, sources: Sequence[Sequence[int]], dropout: bool) -> GeneralPrompts:
         return GeneralPrompts(self, sources, dropout)
@@ -53,9 +52,9 @@ class GeneralPrompts(LogitScoring):
     def decoder(self, samples: int, positions: int) -> Decoder:
         rows = [prompt for prompt in self.prompts for _ in range(samples)]
         is_even = len(set(map(len, rows))) == 1
-        return (
-            GeneralCausalDecoder(self, rows) if is_even or self.network.allows_padding else DecodersByLength(self, rows)
-        )
+        if is_even or self.network.allows_padding:
+            return GeneralCausalDecoder(self, rows)
+        return DecodersByLength(self, rows)
 
     def teacher_forced(self, ids: Tensor, states: bool) -> tuple[Tensor, Tensor | None]:
         prompts = [self.prompts[source] for source in self.row_sources(len(ids) // self.sources).tolist()]
@@ -70,9 +69,8 @@ class GeneralPrompts(LogitScoring):
         with head.register_forward_pre_hook(lambda _, hidden: hidden[0][outputs]):  # no logits for a longer prompt
             output = self.run(lambda model: model(**inputs, use_cache=False, output_hidden_states=states))
         has_only_outputs = output.logits.shape[1] == ids.shape[1]  # a model may multiply by its head's weight itself
-        return output.logits if has_only_outputs else output.logits[outputs], output.hidden_states[-1][
-            outputs
-        ] if states else None
+        logits = output.logits if has_only_outputs else output.logits[outputs]
+        return logits, output.hidden_states[-1][outputs] if states else None
 
 
 class GeneralCausalDecoder:

@@ -66,12 +66,11 @@ def _as_scored(output: str, example: Example) -> str:
     if not unfinished or any(map(_unfinished_lines, example.references)):
         return output
     unfinished -= set(sentences_in_lines(example.source))
-    return "".join(line + (" " if line in unfinished else "\n") for line in _lines(output)).rstrip()
+    return "".join(line + (" " if line in unfinished else "\n") for line in split_sentences(output)).rstrip()
 
 
 def _unfinished_lines(text: str) -> set[str]:
-    return {line for line in _lines(text)[:-1] if not ends_in_stop(line)}
-
-
-def _lines(text: str) -> list[str]:
-    return split_sentences(text) if "\n" in text.strip() else [text]
+    """The lines that end in no stop, apart from the last."""
+    if "\n" not in text.strip():
+        return set()
+    return {line for line in split_sentences(text)[:-1] if not ends_in_stop(line)}

@@ -24,9 +24,13 @@ def is_secret(path: Path, root: Path) -> bool:
     with path.open("rb") as file:
         opening = file.read(2**16)
     folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else ()
-    is_named_so = SECRET_NAME.search(path.name) or any(map(SECRET_FOLDER.fullmatch, folders))
     is_module = path.suffix == ".py" and path.name[0] != "."
-    return bool(PRIVATE_KEY.search(opening) or (is_named_so and not is_module))
+    return bool(PRIVATE_KEY.search(opening) or (is_named_as_secret(path.name, folders) and not is_module))
+
+
+def is_named_as_secret(name: str, folders: Sequence[str]) -> bool:
+    """Whether a file's name, or that of one of its folders, is usual for secrets."""
+    return bool(SECRET_NAME.search(name)) or any(map(SECRET_FOLDER.fullmatch, folders))
 
 
 def source_of(target: str) -> tuple[Path, Path] | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from rlnlg.data.layout import document_sentences
-from rlnlg.data.records import Fact, Record
+from rlnlg.data.records import ISO_DATE, Fact, Record
 from rlnlg.data.words import words
 from rlnlg.rewards.judges.english import FUNCTION_WORDS, content_stems
 from rlnlg.rewards.judges.normalise import normalised
@@ -133,7 +133,7 @@ def _fact_sentence(fact: Fact) -> str:
 
 def _plain(value: str) -> str:
     """A value as prose has it: a date in words, a unit with no brackets, and a name without its "(album)"."""
-    if date := re.fullmatch(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)", value):
+    if date := ISO_DATE.fullmatch(value):
         return f"{calendar.month_name[int(date[2])]} {int(date[3])}, {date[1]}"
     if amount := re.fullmatch(r"([\d.]+) ?\((\D+)\)", value):
         return f"{amount[1]} {amount[2]}"
