@@ -27,7 +27,7 @@ def code(default: str) -> str:
 
 
 def key_row(key: str) -> list[str]:
-    text = re.sub(r"\S*\*\S*", r"`\g<0>`", description(key))
+    text = re.sub(r"\S*\*[^\s,]*|<unk>", r"`\g<0>`", description(key))
     options = f" ({', '.join(f'`{choice}`' for choice in choices(key))})" if choices(key) else ""
     default = "[by task](#defaults-by-task)" if varies_by_task(key) else code(default_text(key))
     marks = " ".join(mark for scope, mark in FOOTNOTES.items() if key in Config.keys_in(scope))

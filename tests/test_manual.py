@@ -65,9 +65,10 @@ def workplace(tmp_path_factory, model_folder):
     for split in ("validation", "test"):
         packed = folder / f"data/asset/{split}.jsonl.gz"
         packed.write_bytes(gzip.compress(write_rows(folder / "new.jsonl", toy_rows(20)).read_bytes()))
-    with (folder / "news.csv").open("w") as file:
-        csv.writer(file).writerows([("body", "lede"), *((row["source"], row["references"][0]) for row in toy_rows(9))])
-    for name in ("theirs.txt", "outputs.txt", "simple-sentences.txt"):
+    for name, header in {"news.csv": ("body", "lede"), "sentences.csv": ("hard", "easy")}.items():
+        with (folder / name).open("w") as file:
+            csv.writer(file).writerows([header, *((row["source"], row["references"][0]) for row in toy_rows(9))])
+    for name in ("new.txt", "theirs.txt", "outputs.txt", "simple-sentences.txt"):
         (folder / name).write_text("the cat sat\n" * 4)
     (folder / "my.py").write_text(REWARDS)
     (folder / "my.yaml").write_text("data: my-data\n")

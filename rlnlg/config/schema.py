@@ -218,7 +218,7 @@ class Checkpointing(Keys):
     save_every: Annotated[Count, FREE_PER_STAGE] = 0
     """steps between saves; 0 saves every five minutes"""
     report_to: Annotated[tuple[Literal["wandb", "mlflow"], ...], Scope.RESUMABLE] = ()
-    """comma-separated trackers that also get each row of the log: wandb, mlflow"""
+    """comma-separated trackers that also get each row of the log"""
     prune: Annotated[bool, Scope.RUN_ONLY | Scope.RESUMABLE] = True
     """when a run or a sweep ends, keep only the best checkpoint of each stage but the one that it stands for"""
     control: Annotated[bool, Scope.RUN_ONLY | Scope.RESUMABLE] = True

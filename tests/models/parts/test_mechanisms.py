@@ -67,6 +67,13 @@ def look_up_the_last(draw, is_test):
     return " ".join([*(f"k{place}v{value}" for place, value in enumerate(values)), f"key{key}"]), WORDS[values[key]]
 
 
+def find_the_most_cited(draw, is_test):
+    """Each sentence has a name, cites one, and has a topic. No topic is commoner, so only the citations rank them."""
+    names, topics = draw.sample(range(12), 8), draw.sample(WORDS, 4)
+    sentences = [f"name{name} cites{names[0 if place else 1]} {topics[place // 2]}" for place, name in enumerate(names)]
+    return "\n".join(draw.sample(sentences, len(sentences))), topics[0]
+
+
 def accuracy(task, steps, **settings):
     draw = random.Random(0)
 
@@ -104,8 +111,9 @@ def accuracy(task, steps, **settings):
             {"model": "selective", "bidirectional": False, "decoder_size": 1},
             {"selective_gate": False},
         ),
+        (find_the_most_cited, 160, {"model": "hierarchical"}, {"sentence_attention": "softmax"}),
     ],
-    ids=["attention", "copying", "facts", "messages", "mention", "coverage", "gate"],
+    ids=["attention", "copying", "facts", "messages", "mention", "coverage", "gate", "pagerank"],
 )
 def test_a_system_solves_its_task_and_its_ablation_does_not(task, steps, system, ablation):
     assert accuracy(task, steps, **system | ablation) < UNSOLVED < SOLVED < accuracy(task, steps, **system)
