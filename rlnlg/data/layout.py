@@ -1,8 +1,9 @@
-"""Splitting a document whose line breaks may end sentences, end paragraphs, or only wrap the text."""
+"""Reading line breaks, which may end sentences, end paragraphs, or only wrap the text."""
 
 import re
 from typing import Literal
 
+from rlnlg.data.example import Example
 from rlnlg.data.sentences import ends_in_stop, sentences_in_lines, split_document, split_sentences
 
 Breaks = Literal["auto", "lines", "prose"]
@@ -45,3 +46,23 @@ def _is_wrapped(blocks: list[list[str]]) -> bool:
     margin = max((len(line) for block in blocks for line in block), default=0)
     broken = sum(len(line) >= FULL_LINE * margin and not ends_in_stop(line) for line in inner)
     return margin in MARGINS and broken > len(inner) / 2 and any(ends_in_stop(block[-1]) for block in blocks if block)
+
+
+def without_breaks_in_sentences(output: str, example: Example) -> str:
+    """The output with a space for each line break within a sentence, for which `rougeLsum` would pay.
+
+    The breaks stay if a reference has such a one, as a list does, or if the lines are the source's sentences.
+    """
+    unfinished = _unfinished_lines(output)
+    if not unfinished or any(map(_unfinished_lines, example.references)):
+        return output
+    if not (unfinished := unfinished - set(sentences_in_lines(example.source))):
+        return output
+    return "".join(line + (" " if line in unfinished else "\n") for line in split_sentences(output)).rstrip()
+
+
+def _unfinished_lines(text: str) -> set[str]:
+    """The lines that end in no stop, apart from the last."""
+    if "\n" not in text.strip():
+        return set()
+    return {line for line in split_sentences(text)[:-1] if not ends_in_stop(line)}

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from rlnlg.config import TASKS
+from rlnlg.data.example import Example
+from rlnlg.data.layout import without_breaks_in_sentences
 from rlnlg.evaluation.baselines import baselines_for
 from rlnlg.evaluation.damage import judge_flags, metric_drops, possible_damage, share_that_differs
 from rlnlg.evaluation.degeneracy import Diagnostics, diagnose, faults
 from rlnlg.evaluation.differences import Differences
 from rlnlg.evaluation.entries import Entry, budget, seen_in_training, unseen_rows, was_rewarded_with
-from rlnlg.evaluation.habits import pattern_flags, style_flags
+from rlnlg.evaluation.habits import line_break_flags, pattern_flags, style_flags
 from rlnlg.evaluation.headings import short_names
 from rlnlg.evaluation.measurements import Measurements, by_entry, one_reference_each, with_enough_judged
 from rlnlg.evaluation.notes import row_notes, unread, unread_notes
@@ -195,9 +197,10 @@ class _Comparer:
         return outcome, [*damage, *surface_flags, *styles]
 
     def _style_flags(self, index: int, against: int, change: Score) -> tuple[list[Flag], bool]:
-        """Flags for a case or tokenisation that another entry lacks, and whether their difference may be due to it."""
+        """Flags for a way of writing that another entry lacks, and whether their difference may be due to it."""
         other = self.entries[against]
-        flags = style_flags(self.entries[index].outputs[0], other.outputs[0], other.name)
+        pair = self.entries[index].outputs[0], other.outputs[0], other.name
+        flags = [*style_flags(*pair), *line_break_flags(*pair, self.measured.examples)]
         if not (flags and isinstance(self.primary, Metric)):
             return flags, False
         alike = self._difference_in_one_style(index, against, self.primary)
@@ -238,14 +241,14 @@ class _Comparer:
         return share_that_differs(self.entries[index], self.entries[against]) if self.measured.judges else 1.0
 
     def _difference_in_one_style(self, index: int, against: int, metric: Metric) -> Difference:
-        """The difference from another entry, with every text lower-cased and detokenised."""
+        """The difference from another entry, with every text lower-cased, detokenised and in whole sentences."""
         examples = [
             replace(row, source=_one_style(row.source), references=tuple(map(_one_style, row.references)))
             for row in self.measured.examples
         ]
         scored_tables = []
         for entry in (self.entries[index], self.entries[against]):
-            outputs = [list(map(_one_style, texts)) for texts in entry.outputs]
+            outputs = [list(map(_output_in_one_style, texts, examples, strict=True)) for texts in entry.outputs]
             [tables] = statistics(outputs, examples, [metric])
             scored_tables.append((metric.score, tables))
         system, other = estimates(scored_tables, self.differences.sources)
@@ -266,6 +269,10 @@ def _have_same_outputs(entry: Entry, other: Entry) -> bool:
 
 def _one_style(text: str) -> str:
     return "\n".join(map(normalised, text.splitlines()))
+
+
+def _output_in_one_style(output: str, example: Example) -> str:
+    return without_breaks_in_sentences(_one_style(output), example)
 
 
 def _mean(runs: Sequence[Diagnostics]) -> Diagnostics:

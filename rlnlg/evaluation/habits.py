@@ -1,10 +1,13 @@
-"""Flags for surface habits: collapse onto one wording, and a case or tokenisation that another system lacks."""
+"""Flags for surface habits: collapse onto one wording, and a case, tokenisation or layout that another system lacks."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from string import punctuation
 
+from rlnlg.data.example import Example
+from rlnlg.data.layout import without_breaks_in_sentences
 from rlnlg.data.words import words
 from rlnlg.rewards.guard import Flag
 
@@ -16,6 +19,8 @@ HABIT_MARGIN = 0.5
 """How far the share of outputs that have a habit may be from the share of references that do."""
 NEW_HABIT_MARGIN = 0.15
 """A habit that the first system has too is held against another only if it is this much stronger."""
+LINE_BREAK_MARGIN = 0.05
+"""How far two systems' shares of outputs with a line break in a sentence may differ. A few can move `rougeLsum`."""
 STYLES: dict[str, tuple[str, str, Callable[[str], object]]] = {
     "case": ("lower-cased", "cased", str.islower),
     "tokenisation": ("tokenised", "untokenised", re.compile(r"\w [.,](?!\S)").search),
@@ -85,3 +90,15 @@ def style_flags(outputs: Sequence[str], first: Sequence[str], first_name: str) -
             style, first_style = (marked, plain) if gap > 0 else (plain, marked)
             flags.append(Flag(kind=kind, message=f"outputs are {style}, and those of {first_name} are {first_style}"))
     return flags
+
+
+def line_break_flags(
+    outputs: Sequence[str], first: Sequence[str], first_name: str, examples: Sequence[Example]
+) -> list[Flag]:
+    """Flags outputs that break lines within sentences more often than the first system's do, or less often."""
+    own, other = (
+        fmean(without_breaks_in_sentences(text, row) != text for text, row in zip(texts, examples, strict=True))
+        for texts in (outputs, first)
+    )
+    message = f"{own:.0%} of outputs have a line break within a sentence, against {other:.0%} of those of {first_name}"
+    return [Flag(kind="line-breaks", message=message)] if abs(own - other) > LINE_BREAK_MARGIN else []

@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 
 from rlnlg.data.example import Example
+from rlnlg.data.layout import without_breaks_in_sentences
 from rlnlg.data.markers import without_markers
-from rlnlg.data.sentences import ends_in_stop, sentences_in_lines, split_sentences
 from rlnlg.data.words import words
 from rlnlg.errors import UserError
 from rlnlg.metrics.metric import Array, Metric
@@ -49,28 +49,11 @@ class MetricReward:
         self.is_cost = metric.higher_is_better is False
 
     def __call__(self, outputs: Sequence[str], examples: Sequence[Example]) -> Array:
-        outputs = list(map(_as_scored, outputs, examples, strict=True))
+        outputs = [
+            without_breaks_in_sentences(without_markers(output, (example.source, *example.references)), example)
+            for output, example in zip(outputs, examples, strict=True)
+        ]
         scores = self.metric.sentence_scores(outputs, examples) / self.scale
         # An empty output gets the worst value: SARI would give it about 20 points for its deletions, and FKGL grade 0.
         has_words = [bool(words(output)) for output in outputs]
         return np.where(has_words, scores.clip(max=1), 1.0) if self.is_cost else np.where(has_words, scores, 0.0)
-
-
-def _as_scored(output: str, example: Example) -> str:
-    """The output without its markers, and without line breaks within sentences, for which `rougeLsum` would pay.
-
-    The breaks stay if a reference has such a one, as a list does, or if the lines are the source's sentences.
-    """
-    output = without_markers(output, (example.source, *example.references))
-    unfinished = _unfinished_lines(output)
-    if not unfinished or any(map(_unfinished_lines, example.references)):
-        return output
-    unfinished -= set(sentences_in_lines(example.source))
-    return "".join(line + (" " if line in unfinished else "\n") for line in split_sentences(output)).rstrip()
-
-
-def _unfinished_lines(text: str) -> set[str]:
-    """The lines that end in no stop, apart from the last."""
-    if "\n" not in text.strip():
-        return set()
-    return {line for line in split_sentences(text)[:-1] if not ends_in_stop(line)}

@@ -69,17 +69,15 @@ def test_a_fault_on_one_worker_stops_all_with_no_retry_and_a_whole_checkpoint(ac
 
 
 @contextmanager
-def command_in_mid_step(options, trouble, home, call):
+def command_with_cluster(options, home, is_ready):
     """Yields the command and its cluster's processes, and checks afterwards that nothing of them is left."""
-    plan(trouble, "wait", rank=1, call=call)
-    command = [sys.executable, "-m", "rlnlg", "train", *flags(options)]
     settings = {"env": os.environ | {"HOME": str(home)}, "stderr": subprocess.PIPE, "start_new_session": True}
-    with subprocess.Popen(command, text=True, **settings) as process:
+    with subprocess.Popen([sys.executable, "-m", "rlnlg", "train", *flags(options)], text=True, **settings) as process:
         try:
-            while not (trouble / "waiting").exists():
+            while not is_ready(process):
                 assert process.poll() is None, process.stderr.read()
                 time.sleep(0.1)
-            cluster = psutil.Process(process.pid).children(recursive=True)
+            cluster = descendants(process)
             folder = Path(cluster[0].environ()["RAY_TMPDIR"])
             yield process, cluster
         finally:
@@ -88,6 +86,16 @@ def command_in_mid_step(options, trouble, home, call):
     while folder.exists() and cluster[0].status() != psutil.STATUS_ZOMBIE:
         time.sleep(0.1)
     assert not folder.exists()
+    assert list(home.iterdir()) == []
+
+
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def has_an_actor(process):
+    with suppress(psutil.NoSuchProcess):
+        return any(one.name().startswith("ray::Mailbox") for one in descendants(process))
 
 
 def assert_private(cluster):
@@ -103,23 +111,24 @@ def assert_private(cluster):
     assert (head["RAY_AUTH_MODE"], head["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
 
 
-def test_a_killed_command_and_ctrl_c_leave_no_cluster_and_lose_nothing(options, trouble, tmp_path):
-    (home := tmp_path / "home").mkdir()
-    with command_in_mid_step(options, trouble, home, call=5) as (process, cluster):
-        assert_private(cluster)
-        assert (trouble / "waiting").read_text() == str(home)
-    (trouble / "waiting").unlink()
-    assert read_rows(options["out"] / "last/metrics.jsonl")[-1]["step"] == 2
+def test_a_killed_command_leaves_no_cluster(options, tmp_path_factory):
+    with command_with_cluster(options, tmp_path_factory.mktemp("home"), has_an_actor) as (_, cluster):
+        assert len(cluster) > 5
 
-    with command_in_mid_step(options, trouble, home, call=4) as (process, cluster):
+
+def test_ctrl_c_leaves_no_cluster_and_loses_nothing(options, trouble, tmp_path_factory):
+    home, waiting = tmp_path_factory.mktemp("home"), trouble / "waiting"
+    plan(trouble, "wait", rank=1, call=4)
+    with command_with_cluster(options, home, lambda _: waiting.exists()) as (process, cluster):
+        assert_private(cluster)
+        assert waiting.read_text() == str(home)
         os.killpg(process.pid, signal.SIGINT)
         assert any(line.startswith("stopping") for line in process.stderr)
         time.sleep(1)
-        (trouble / "waiting").unlink()
-        assert "saved at step 5" in process.stderr.read()
+        waiting.unlink()
+        assert "saved at step 3" in process.stderr.read()
         assert process.wait() == 130
         assert not any(one.is_running() for one in cluster)
-    assert list(home.iterdir()) == []
     rlnlg.train(**options)
     assert_undisturbed(options, trouble)
 

@@ -54,3 +54,19 @@ def test_another_case_or_tokenisation_is_flagged_and_earns_no_verdict(restyle, k
     assert next(iter(system["metrics"].values()))["p"] < 0.05
     assert (kind in kinds(system), system["verdict"]) == (True, "no evidence")
     assert "written alike: +0.00" in system["flags"][-1]["message"]
+
+
+@pytest.mark.parametrize("broken_rows", [12, len(SOUND)])
+def test_line_breaks_within_sentences_are_flagged_and_earn_no_verdict(broken_rows):
+    plain = [" ".join(reversed(text.replace(".", "").split())) + "." for text in SOUND]
+    broken = [text.replace(" ", "\n") for text in plain[:broken_rows]] + plain[broken_rows:]
+    system = rlnlg.compare([plain, broken], DEMO, metrics="rougeLsum")["systems"][1]
+    assert system["metrics"]["rougeLsum"]["p"] < 0.05 < system["metrics"]["rougeLsum"]["delta"]
+    assert ("line-breaks" in kinds(system), system["verdict"]) == (True, "no evidence")
+    assert "written alike: +0.00" in system["flags"][-1]["message"]
+
+
+def test_a_sentence_on_each_line_is_not_flagged():
+    outputs = [f"{text} Then Mr Berg left." for text in SOUND]
+    system = rlnlg.compare([outputs, [text.replace(" Then", "\nThen") for text in outputs]], DEMO)["systems"][1]
+    assert "line-breaks" not in kinds(system)
