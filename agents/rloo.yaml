@@ -1,4 +1,4 @@
-# REINFORCE with a leave-one-out baseline (Kool et al., 2019), the default agent.
+# REINFORCE with a leave-one-out baseline (Kool et al., 2019).
 model: google/flan-t5-small
 agent: rloo
 samples: 8

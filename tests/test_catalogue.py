@@ -57,7 +57,7 @@ def test_every_recipe_trains_by_mle_and_by_rl(name, tmp_path, no_default_judges)
     if name == "refresh.yaml":
         del sizes["max_output_tokens"], sizes["max_source_tokens"]
     comparison = rlnlg.run(*files, data=any_rows(30), out=tmp_path, **sizes)
-    agent = yaml.safe_load(files[0].read_text()).get("agent", "rloo")
+    agent = resolve(Config, read_layers(files, {"data": ""}), "rl").agent
     assert [stage["agent"] for stage in comparison["systems"][1]["budget"]["stages"]] == ["mle", agent]
 
 

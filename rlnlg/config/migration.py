@@ -14,6 +14,8 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "prompt_columns": False,
     "prune": False,
     "word_dropout": 0.0,
+    "momentum": 0.9,
+    "average": False,
 }
 """What a run did before each of these keys existed. Other keys that a stored run lacks take their defaults."""
 EARLIER_PARTS: Mapping[str, Any] = {"scaled": False, "graph_labels": False, "writes_unknown": True, "paragraphs": False}
@@ -25,6 +27,8 @@ CHANGED_DEFAULTS = (
 """Keys whose defaults were different in version 0.1. Its runs go on with the values that they stored."""
 EARLIER_REWARDS = {("simplify", "sari"), ("data-to-text", "bleu + entity_coverage")}
 """Each task whose default reward was different in version 0.1, with that reward."""
+EARLIER_AGENT = "rloo"
+"""Every task's default agent in version 0.1."""
 NEVER_TOGETHER = {"feed_labels", "compile", "coverage_from"}
 """Each is for a different kind of model, so only a file that lists every key, used or not, has all three."""
 

@@ -198,6 +198,8 @@ class Optimisation(Keys):
     """how the learning rate changes after warm-up"""
     decay_steps: Annotated[PositiveCount, Scope.PER_STAGE, DECAY] = 1000
     """the step at which linear and cosine reach a tenth of the peak rate, and inverse-sqrt starts to fall"""
+    momentum: Annotated[float, Field(ge=0, lt=1), Scope.PER_STAGE] = 0.9
+    """AdamW's first beta; with less, the policy follows a constraint's weight sooner"""
     clip: Annotated[Positive, Scope.PER_STAGE] = 1.0
     """largest gradient norm"""
     weight_decay: Annotated[Weight, Scope.PER_STAGE] = 0.0
@@ -213,6 +215,8 @@ class Checkpointing(Keys):
     """validation metric that picks the best checkpoint; if unset, the primary one, or a reward that you chose"""
     eval_every: Annotated[Count, FREE_PER_STAGE] = 50
     """steps between validations; 0 is never"""
+    average: Annotated[bool, Scope.PER_STAGE, VALIDATION, Off(False)] = False
+    """validate a running average of the weights, and keep that as the best checkpoint"""
     eval_rows: PositiveCount = 500
     """the most validation rows to decode"""
     save_every: Annotated[Count, FREE_PER_STAGE] = 0

@@ -64,7 +64,7 @@ TASKS = {
     "text-to-text": Task(
         baselines=("copy",),
         generation={"metrics": ("rouge", *ROUGE, "bleu", *DIAGNOSTICS)},
-        rl={"reward": "rouge"},
+        rl={"agent": "grpo", "reward": "rouge"},
     ),
     "summarize": Task(
         baselines=("lead-3",),
@@ -117,6 +117,7 @@ TASKS = {
         },
         mle={"lr": 1e-3, "schedule": "cosine"},
         rl={
+            "agent": "grpo",
             "reward": "0.8*sari + 0.2*bleu",  # SARI alone pays for guessing at new words, as a wrong one costs little
             "keep": JUDGES_KEPT,
             "lr": 3e-4,

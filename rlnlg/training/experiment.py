@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rlnlg.agents.algorithms import Algorithm
-from rlnlg.agents.loading import LoadedAlgorithm
+from rlnlg.agents.loading import LoadedAlgorithm, load_algorithm
 from rlnlg.config import Config, Layer, Scope, Stage
 from rlnlg.config.defaults import BUDGET_KEYS
-from rlnlg.config.migration import CHANGED_DEFAULTS, EARLIER_REWARDS, earlier_values, upgraded
+from rlnlg.config.migration import CHANGED_DEFAULTS, EARLIER_AGENT, EARLIER_REWARDS, earlier_values, upgraded
 from rlnlg.config.usage import KeyUsage
 from rlnlg.data.splits import Splits, fingerprint
 from rlnlg.evaluation.reward_metrics import Scorer
@@ -105,6 +105,8 @@ class Experiment:
         kept = {*predates, *(CHANGED_DEFAULTS if predates else ())}
         if predates and (stored["task"], stored["reward"]) in EARLIER_REWARDS:
             kept.add("reward")
+        if predates and self.stage == "rl" and stored["agent"] == EARLIER_AGENT:
+            kept.add("agent")
         kept -= self.given_keys
         stored.setdefault("sized_for", "cpu")
         if self.config.sized_for not in ("auto", stored["sized_for"]) and "sized_for" not in self.given_keys:
@@ -113,6 +115,7 @@ class Experiment:
             kept.add("precision")
         return replace(
             self.with_settings(**{key: stored[key] for key in kept}),
+            agent=load_algorithm(EARLIER_AGENT) if "agent" in kept else self.agent,
             reward=load_reward(stored["reward"], self.config.generation) if "reward" in kept else self.reward,
             constraints=() if "keep" in kept and stored["keep"] == NOTHING else self.constraints,
             given_keys=self.given_keys | kept,

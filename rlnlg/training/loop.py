@@ -181,7 +181,8 @@ class Trainer:
         with progress(title, math.ceil(seconds or config.steps), self.step) as show:
             while (move := self.group.lead(next_move)) not in ("stop", "finish"):
                 if move == "validate":
-                    self.group.lead(partial(self._record, self._validate()))
+                    with self.optimiser.averaged():
+                        self.group.lead(partial(self._record, self._validate()))
                     if self.step == first_step:  # the first steps would each seem to take a whole validation
                         started = time.monotonic()
                     continue

@@ -38,7 +38,7 @@ def fitting_tokens(policy: Policy, config: Config, shares: int, has_moments: boo
         return CPU_TOKENS
     weights, trained = _weights(pretrained), sum(weight.numel() for weight in policy.trainable().values())
     is_cast = pretrained.dtype == torch.bfloat16 and not (config.lora or shares > 1)
-    bytes_to_come = (4 if has_moments else 12) * trained / shares + 2 * weights * is_cast
+    bytes_to_come = (4 if has_moments else 12 + 4 * config.average) * trained / shares + 2 * weights * is_cast
     token_bytes = ACTIVATIONS_A_WEIGHT * pretrained.dtype.itemsize * weights / policy.state_width
     token_bytes *= CHECKPOINTED_SHARE if config.activation_checkpointing else 1
     return max(int((free_gpu_bytes() - bytes_to_come) * USED_SHARE / token_bytes), 1)

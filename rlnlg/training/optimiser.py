@@ -1,7 +1,8 @@
-"""AdamW with clipping and a schedule, and its state as plain tensors."""
+"""AdamW with clipping, a schedule and a running average of the weights, and its state as plain tensors."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -17,6 +18,10 @@ AGENT_LR = 0.02
 """The learning rate of an agent's own parameters. The learned baseline works in standard units."""
 FLOOR = 0.1
 """The share of the peak rate at which the linear and cosine schedules end."""
+SECOND_BETA = 0.999
+RECENCY = 2
+"""A step's share of the average grows as about this power of its number (Shamir and Zhang, 2013)."""
+AVERAGE = "average"
 
 
 def learning_rate(config: Config, step: int) -> float:
@@ -37,7 +42,8 @@ class Optimiser:
     def __init__(self, policy: Policy, agent: Mapping[str, nn.Parameter], config: Config) -> None:
         self.config, self.clipped = config, list(policy.trainable().values())
         self.named = {**policy.trainable(), **{f"agent.{name}": weight for name, weight in agent.items()}}
-        self.adam = torch.optim.AdamW(self.clipped, weight_decay=config.weight_decay, fused=True)
+        betas = config.momentum, SECOND_BETA
+        self.adam = torch.optim.AdamW(self.clipped, betas=betas, weight_decay=config.weight_decay, fused=True)
         self.adam.add_param_group({"params": list(agent.values()), "lr": AGENT_LR, "weight_decay": 0.0})
 
     def update(self, step: int) -> dict[str, float]:
@@ -51,7 +57,34 @@ class Optimiser:
         self.adam.param_groups[0]["lr"] = rate = learning_rate(self.config, step)
         self.adam.step()
         self.adam.zero_grad()
+        if self.config.average:
+            self._add_to_average(step)
         return {"gradient_norm": float(norm), "lr": rate}
+
+    @torch.no_grad()
+    def _add_to_average(self, step: int) -> None:
+        """The average is kept with Adam's moments, so it is saved, restored and divided as they are."""
+        for weight in self.clipped:
+            if state := self.adam.state.get(weight):
+                if AVERAGE not in state:
+                    state[AVERAGE] = weight.clone()
+                state[AVERAGE].lerp_(weight, (RECENCY + 1) / (RECENCY + step))
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Gives the policy its average weights for a while, if it has any."""
+        self._swap_with_average()
+        try:
+            yield
+        finally:
+            self._swap_with_average()
+
+    @torch.no_grad()
+    def _swap_with_average(self) -> None:
+        for weight, state in self.adam.state.items():
+            if AVERAGE in state:
+                other, state[AVERAGE] = state[AVERAGE], weight.clone()
+                weight.copy_(other)
 
     def state(self) -> dict[str, Tensor]:
         states = {name: self.adam.state.get(weight, {}) for name, weight in self.named.items()}

@@ -157,9 +157,17 @@ class ShardedOptimiser(Optimiser):
 
     def update(self, step: int) -> dict[str, float]:
         figures = super().update(step)
+        self._gather()
+        return figures
+
+    def _swap_with_average(self) -> None:
+        if self.config.average:
+            super()._swap_with_average()
+            self._gather()
+
+    def _gather(self) -> None:
         with self.group.exchanging():
             self.group.shards.gather()
-        return figures
 
     def _whole(self, tensor: Tensor) -> Tensor:
         with self.group.exchanging():

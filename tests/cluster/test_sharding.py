@@ -47,7 +47,7 @@ def test_a_sharded_run_equals_one_process_on_uneven_shares(model, settings, opti
 
 
 def test_a_sharded_run_resumes_unsharded_and_back_with_its_constraints(options, tmp_path):
-    options |= {"agent": "rloo", "batch_size": 3, "keep": "rouge1", "eval_every": 2, "eval_rows": 3}
+    options |= {"agent": "rloo", "batch_size": 3, "keep": "rouge1", "eval_every": 2, "eval_rows": 3, "average": True}
     rlnlg.train(**options | {"out": tmp_path / "whole", "steps": 6})
     for steps, placement in ((2, SHARDED), (4, {}), (6, SHARDED)):
         rlnlg.train(**options | {"steps": steps}, **placement)

@@ -60,7 +60,8 @@ def test_an_earlier_run_keeps_the_defaults_that_it_began_with(options):
     out, options = options["out"], {key: options[key] for key in options.keys() - {"lr", "control", "tune_decoding"}}
     options |= {"task": "simplify", "metrics": "sari", "samples": 2}
     then = {"steps": 2, "lr": 3e-4, "schedule": "constant", "temperature": 1, "kl": 0.005, "rl_select": "reward"}
-    rlnlg.run(**options, **then, reward="sari", keep="none", reward_spread=0, control=False, tune_decoding=False)
+    then |= {"agent": "rloo", "reward": "sari"}
+    rlnlg.run(**options, **then, keep="none", reward_spread=0, control=False, tune_decoding=False)
     for stage in ("mle", "rl"):
         make_earlier(out / stage / "last")
     comparison = rlnlg.run(**options, rl_steps=3)
@@ -70,7 +71,7 @@ def test_an_earlier_run_keeps_the_defaults_that_it_began_with(options):
     ]
     written = yaml.safe_load((out / "config.yaml").read_text())
     assert (written["keep"], written["temperature"], written["rl"]["select"]) == ("none", 1, "reward")
-    assert written["reward"] == "sari"
+    assert (written["agent"], written["reward"]) == ("rloo", "sari")
     assert not (out / "rl-1").exists()
 
 
