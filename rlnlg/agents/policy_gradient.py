@@ -269,7 +269,8 @@ class PolicyGradient(Agent):
             figures.add("given", prefix.mask, sources)
         if config.mle_weight:
             cross_entropy = reference_loss(policy, encoding, batch) / sources
-            loss = (1 - config.mle_weight) * loss + config.mle_weight * cross_entropy
+            unit = (config.reward_spread or 1.0) if self.algorithm.standardised else 1.0
+            loss = (1 - config.mle_weight) * loss + config.mle_weight * cross_entropy / unit
             figures.add("mle_loss", cross_entropy)
         figures.add("loss", loss)
         return loss

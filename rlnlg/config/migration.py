@@ -1,7 +1,7 @@
 """The one migration of what an earlier version stored. A stored run keeps the meaning that it had."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 EARLIER_VALUES: Mapping[str, Any] = {
@@ -28,7 +28,7 @@ CHANGED_DEFAULTS = (
 EARLIER_REWARDS = {("simplify", "sari"), ("data-to-text", "bleu + entity_coverage")}
 """Each task whose default reward was different in version 0.1, with that reward."""
 EARLIER_AGENT = "rloo"
-"""Every task's default agent in version 0.1."""
+"""Every task's default agent, before there was a key `average`."""
 NEVER_TOGETHER = {"feed_labels", "compile", "coverage_from"}
 """Each is for a different kind of model, so only a file that lists every key, used or not, has all three."""
 
@@ -40,6 +40,11 @@ def lists_every_key(settings: Mapping[str, Any]) -> bool:
 
 def earlier_values(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**EARLIER_VALUES, **(EARLIER_PARTS if settings.get("encoder") else {})}
+
+
+def is_first_version(predates: Collection[str]) -> bool:
+    """Whether a run that began without these keys was begun by version 0.1."""
+    return "reward_spread" in predates
 
 
 def upgraded(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import re
 from typing import Literal
 
-from rlnlg.data.example import Example
 from rlnlg.data.sentences import ends_in_stop, sentences_in_lines, split_document, split_sentences
 
 Breaks = Literal["auto", "lines", "prose"]
@@ -48,21 +47,19 @@ def _is_wrapped(blocks: list[list[str]]) -> bool:
     return margin in MARGINS and broken > len(inner) / 2 and any(ends_in_stop(block[-1]) for block in blocks if block)
 
 
-def without_breaks_in_sentences(output: str, example: Example) -> str:
+def without_breaks_in_sentences(output: str, source: str) -> str:
     """The output with a space for each line break within a sentence, for which `rougeLsum` would pay.
 
-    The breaks stay if a reference has such a one, as a list does, or if the lines are the source's sentences.
+    A line that is one of the source's sentences is whole, as a headline in an extract is.
     """
-    unfinished = _unfinished_lines(output)
-    if not unfinished or any(map(_unfinished_lines, example.references)):
-        return output
-    if not (unfinished := unfinished - set(sentences_in_lines(example.source))):
+    unfinished = unfinished_lines(output)
+    if not unfinished or not (unfinished := unfinished - set(sentences_in_lines(source))):
         return output
     return "".join(line + (" " if line in unfinished else "\n") for line in split_sentences(output)).rstrip()
 
 
-def _unfinished_lines(text: str) -> set[str]:
-    """The lines that end in no stop, apart from the last."""
+def unfinished_lines(text: str) -> set[str]:
+    """The lines that end in no stop, apart from the last. A quote mark may stand apart after the stop."""
     if "\n" not in text.strip():
         return set()
-    return {line for line in split_sentences(text)[:-1] if not ends_in_stop(line)}
+    return {line for line in split_sentences(text)[:-1] if not ends_in_stop(line.rstrip("\"' "))}

@@ -272,7 +272,7 @@ def _one_style(text: str) -> str:
 
 
 def _output_in_one_style(output: str, example: Example) -> str:
-    return without_breaks_in_sentences(_one_style(output), example)
+    return without_breaks_in_sentences(_one_style(output), example.source)
 
 
 def _mean(runs: Sequence[Diagnostics]) -> Diagnostics:

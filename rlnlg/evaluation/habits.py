@@ -97,7 +97,7 @@ def line_break_flags(
 ) -> list[Flag]:
     """Flags outputs that break lines within sentences more often than the first system's do, or less often."""
     own, other = (
-        fmean(without_breaks_in_sentences(text, row) != text for text, row in zip(texts, examples, strict=True))
+        fmean(without_breaks_in_sentences(text, row.source) != text for text, row in zip(texts, examples, strict=True))
         for texts in (outputs, first)
     )
     message = f"{own:.0%} of outputs have a line break within a sentence, against {other:.0%} of those of {first_name}"

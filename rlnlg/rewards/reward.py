@@ -6,11 +6,14 @@ from typing import Protocol
 import numpy as np
 
 from rlnlg.data.example import Example
-from rlnlg.data.layout import without_breaks_in_sentences
+from rlnlg.data.layout import unfinished_lines, without_breaks_in_sentences
 from rlnlg.data.markers import without_markers
 from rlnlg.data.words import words
 from rlnlg.errors import UserError
 from rlnlg.metrics.metric import Array, Metric
+
+SHORTEST_LINES = 0.5
+"""How short an output's lines may be, as a share of those of a reference that is a list."""
 
 
 class RewardError(UserError):
@@ -49,11 +52,21 @@ class MetricReward:
         self.is_cost = metric.higher_is_better is False
 
     def __call__(self, outputs: Sequence[str], examples: Sequence[Example]) -> Array:
-        outputs = [
-            without_breaks_in_sentences(without_markers(output, (example.source, *example.references)), example)
-            for output, example in zip(outputs, examples, strict=True)
-        ]
+        outputs = list(map(_as_scored, outputs, examples, strict=True))
         scores = self.metric.sentence_scores(outputs, examples) / self.scale
         # An empty output gets the worst value: SARI would give it about 20 points for its deletions, and FKGL grade 0.
         has_words = [bool(words(output)) for output in outputs]
         return np.where(has_words, scores.clip(max=1), 1.0) if self.is_cost else np.where(has_words, scores, 0.0)
+
+
+def _as_scored(output: str, example: Example) -> str:
+    """The output without its markers, and without line breaks within sentences unless a reference is laid out so."""
+    output = without_markers(output, (example.source, *example.references))
+    joined = without_breaks_in_sentences(output, example.source)
+    lists = filter(unfinished_lines, example.references) if joined != output else ()
+    is_like_a_list = any(_words_a_line(output) >= SHORTEST_LINES * _words_a_line(text) for text in lists)
+    return output if is_like_a_list else joined
+
+
+def _words_a_line(text: str) -> float:
+    return len(words(text)) / len(list(filter(str.strip, text.splitlines())))

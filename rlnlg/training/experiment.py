@@ -10,7 +10,14 @@ from rlnlg.agents.algorithms import Algorithm
 from rlnlg.agents.loading import LoadedAlgorithm, load_algorithm
 from rlnlg.config import Config, Layer, Scope, Stage
 from rlnlg.config.defaults import BUDGET_KEYS
-from rlnlg.config.migration import CHANGED_DEFAULTS, EARLIER_AGENT, EARLIER_REWARDS, earlier_values, upgraded
+from rlnlg.config.migration import (
+    CHANGED_DEFAULTS,
+    EARLIER_AGENT,
+    EARLIER_REWARDS,
+    earlier_values,
+    is_first_version,
+    upgraded,
+)
 from rlnlg.config.usage import KeyUsage
 from rlnlg.data.splits import Splits, fingerprint
 from rlnlg.evaluation.reward_metrics import Scorer
@@ -102,8 +109,8 @@ class Experiment:
         """
         stored = upgraded(manifest["config"])
         predates = {*manifest.get("predates", ()), *(earlier_values(stored).keys() - manifest["config"].keys())}
-        kept = {*predates, *(CHANGED_DEFAULTS if predates else ())}
-        if predates and (stored["task"], stored["reward"]) in EARLIER_REWARDS:
+        kept = {*predates, *(CHANGED_DEFAULTS if is_first_version(predates) else ())}
+        if is_first_version(predates) and (stored["task"], stored["reward"]) in EARLIER_REWARDS:
             kept.add("reward")
         if predates and self.stage == "rl" and stored["agent"] == EARLIER_AGENT:
             kept.add("agent")

@@ -100,6 +100,8 @@ class Optimiser:
             name, _, key = entry.rpartition("/")
             if (weight := self.named.get(name)) is None:
                 continue  # an earlier version may have trained weights that are now fixed
+            if key == AVERAGE and not self.config.average:
+                continue  # a stage may go on without validation, and the average would then go stale
             placed = value.to(weight.device, copy=True) if key == "step" else self._placed(value, weight)
             self.adam.state[weight][key] = placed
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from rlnlg.agents.algorithms import MLE
 from rlnlg.cluster.workers import Workers
 from rlnlg.config import STAGES, Config, Layer, merged, to_yaml
+from rlnlg.config.migration import is_first_version
 from rlnlg.config.usage import KeyUsage
 from rlnlg.data.splits import evenly_spaced
 from rlnlg.errors import UserError
@@ -145,7 +146,7 @@ def _train_control(mle: Experiment, rl: Experiment, store: Store, workers: Worke
     last = open_checkpoint(store / "rl", "last")
     seconds = last.history[-1]["seconds"] if last else 0.0
     control = mle.with_settings(model=rl.config.model, seed=mle.config.seed + 1, minutes=None, patience=0)
-    if not mle.predates:
+    if not is_first_version(mle.predates):
         control = _continuing(control, rl, store / "mle", seconds)
     control = replace(control, model=rl.model, seconds=seconds, callbacks=rl.callbacks, follows=True, later_steps=0)
     _prepare_stage_folder(control, store, "control")

@@ -16,7 +16,7 @@ def prune(run: Store, stages: Iterable[str]) -> None:
         if not (last and best and last.manifest["finished"]) or last.manifest.get(PRUNED):
             continue
         files = last.manifest["files"]
-        is_best = last.step == best.step
+        is_best = last.step == best.step and not last.manifest["config"].get("average")
         unneeded = [name for name in files if is_for_resuming(name) or (name.endswith(".safetensors") and not is_best)]
         kept = {name: size for name, size in files.items() if name not in unneeded}
         last.store.write_json(MANIFEST, {**last.manifest, "files": kept, PRUNED: "state" if is_best else "weights"})

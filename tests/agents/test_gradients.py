@@ -160,7 +160,8 @@ def test_the_mixed_loss_weighs_rl_against_the_references_likelihood(agent):
     pure = taken_gradient(policy)
     update(agent_for(policy, agent=agent, mle_weight=0.25), BATCH)
     found = 0.75 * pure - taken_gradient(policy)
-    assert_is_gradient_of(0.25 * output_log_probs(policy)[OUTPUTS.index((3, 1))], found, policy)
+    weight = 0.25 / (Config(data="").reward_spread if agent == "grpo" else 1)  # its loss is in standard deviations
+    assert_is_gradient_of(weight * output_log_probs(policy)[OUTPUTS.index((3, 1))], found, policy)
 
 
 @pytest.mark.parametrize("agent", ["mle", "reinforce", "scst", "rloo", "grpo"])

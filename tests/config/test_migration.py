@@ -1,6 +1,7 @@
 """Runs and config files from before `reward_spread`, when `config.yaml` held every key."""
 
 import json
+from itertools import product
 
 import pytest
 import torch
@@ -91,3 +92,15 @@ def test_an_earlier_model_built_from_parts_goes_on_in_fp32(tmp_path):
 def test_a_stored_average_of_first_sentences_is_dropped_and_the_rest_is_kept():
     kept = {"statistics.0.average.mean": 1, "statistics.0.later_sentences.mean": 2}
     assert upgraded_agent_state(kept | {"statistics.0.first_sentences.mean": 3}) == kept
+
+
+def test_a_run_that_lacks_only_later_keys_keeps_its_agent_and_its_control(options):
+    options |= {"steps": 2, "samples": 2, "schedule": "cosine", "control": True}
+    rlnlg.run(**options, agent="rloo")
+    for file in options["out"].glob("*/*/rlnlg.json"):
+        manifest = json.loads(file.read_text())
+        for part, key in product(("config", "identity"), ("momentum", "average")):
+            del manifest[part][key]
+        file.write_text(json.dumps(manifest))
+    rlnlg.run(**options)
+    assert list(options["out"].glob("*-1")) == []

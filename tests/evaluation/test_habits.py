@@ -66,7 +66,17 @@ def test_line_breaks_within_sentences_are_flagged_and_earn_no_verdict(broken_row
     assert "written alike: +0.00" in system["flags"][-1]["message"]
 
 
-def test_a_sentence_on_each_line_is_not_flagged():
-    outputs = [f"{text} Then Mr Berg left." for text in SOUND]
+def test_references_that_are_lists_do_not_hide_line_breaks():
+    rows = [{"source": "A list.", "references": [f"red {n} fox runs\nblue {n} bird sings"]} for n in range(30)]
+    plain = [f"runs fox {n} red" for n in range(30)]
+    broken = [text.replace(" ", "\n") for text in plain]
+    system = rlnlg.compare([plain, broken], rows, metrics="rougeLsum")["systems"][1]
+    assert system["metrics"]["rougeLsum"]["delta"] > 20
+    assert ("line-breaks" in kinds(system), system["verdict"]) == (True, "no evidence")
+
+
+@pytest.mark.parametrize("quoted", ["", ' He said " no . "'])
+def test_a_sentence_on_each_line_is_not_flagged(quoted):
+    outputs = [f"{text}{quoted} Then Mr Berg left." for text in SOUND]
     system = rlnlg.compare([outputs, [text.replace(" Then", "\nThen") for text in outputs]], DEMO)["systems"][1]
     assert "line-breaks" not in kinds(system)

@@ -167,3 +167,8 @@ def test_line_breaks_within_a_sentence_earn_nothing_unless_a_reference_has_them(
     outputs, reward = ["on the mat the cat sat.", "on the mat\nthe cat sat."], load_reward("rougeLsum")
     assert reward(outputs, [Example("1", "a", ("the cat sat on the mat.",))] * 2).total == pytest.approx([0.5, 0.5])
     assert reward(outputs, [Example("1", "a", ("the cat sat\non the mat.",))] * 2).total[1] == 1
+    a_word_a_line = outputs[0].replace(" ", "\n")
+    assert (
+        reward([a_word_a_line], [Example("1", "a", ("the cat sat\non the mat.",))]).total
+        == reward(outputs[:1], [Example("1", "a", ("the cat sat\non the mat.",))]).total
+    )

@@ -59,3 +59,15 @@ def test_momentum_is_the_share_of_the_first_moment_that_a_step_keeps(options, tm
     gradient = first_moments(0)
     assert gradient.any()
     torch.testing.assert_close(first_moments(0.75), gradient / 4)
+
+
+def test_an_average_that_was_not_kept_up_is_dropped(options):
+    rlnlg.train(**options, steps=2, average=True)
+    rlnlg.train(**options | {"eval_every": 0}, steps=3)
+    assert rlnlg.train(**options, steps=4)["best_step"] == 4
+    torch.testing.assert_close(weights(options["out"] / "best"), weights(options["out"] / "last"), atol=0, rtol=0)
+
+
+def test_pruning_keeps_only_the_average(options):
+    rlnlg.run(**options | {"prune": True}, steps=2, average=True, reward="rouge1", samples=2)
+    assert [path.parent.name for path in (options["out"] / "mle").glob("*/model.safetensors")] == ["best"]
