@@ -76,7 +76,7 @@ SELECTING = Run("selecting", LOOSE, "content-selection", NAMES_HIDDEN)
 
 
 def against_sequence(system: str, run: Run) -> Row:
-    return Row(system, run, "sequence", TRIPLE_SEQUENCE, group_by="seen")
+    return Row(system, run, "sequence", TRIPLE_SEQUENCE, group_by="seen", seeds=2)
 
 
 ROWS = {

@@ -36,7 +36,7 @@ def test_the_test_rows_play_no_part_in_the_choice(options):
 def test_a_failed_trial_is_named_and_rewards_that_differ_are_judged_by_one_metric(options, tmp_path):
     (tmp_path / "huge.py").write_text("def score(outputs): return [1e300 * (-1) ** n for n in range(len(outputs))]\n")
     grid = [f"reward=rouge1,bleu,{tmp_path}/huge.py:score"]
-    result = rlnlg.sweep(**options, mle_steps=0, rl_steps=2, reward_spread=0, grid=grid)
+    result = rlnlg.sweep(**options, agent="rloo", mle_steps=0, rl_steps=2, reward_spread=0, grid=grid)
     assert result["sweep"]["select"] == "rouge"
     assert [bool(setting["errors"]) for setting in result["sweep"]["settings"]] == [False, False, True]
     assert "is left out: the loss or its gradient is not finite" in result["verdicts"][1]

@@ -71,10 +71,10 @@ def test_other_rl_options_reuse_the_mle_stage_and_keep_the_earlier_rl_stage(opti
     out = options["out"]
     rlnlg.run(**options, steps=2)
     mle, first_log = saved_at(out / "mle"), read_rows(out / "rl/metrics.jsonl")
-    rlnlg.run(**options, steps=2, agent="grpo")
+    rlnlg.run(**options, steps=2, agent="rloo")
     assert saved_at(out / "mle") == mle
     assert read_rows(out / "rl-1/metrics.jsonl") == first_log
-    assert "agent: grpo" in (out / "rl/config.yaml").read_text()
+    assert "agent: rloo" in (out / "rl/config.yaml").read_text()
     with pytest.raises(rlnlg.UserError, match="other settings: seed"):
         rlnlg.run(**options, steps=2, seed=4)
 

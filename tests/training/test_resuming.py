@@ -70,7 +70,7 @@ def test_a_reward_that_breaks_in_mid_run_leaves_it_resumable(call, step, options
 
 
 def test_an_infinite_loss_stops_the_run_and_the_last_checkpoint_survives(options, tmp_path):
-    options |= {"steps": 6, "eval_every": 0, "save_every": 2}
+    options |= {"agent": "rloo", "steps": 6, "eval_every": 0, "save_every": 2}
     rlnlg.train(**options | {"out": tmp_path / "whole"}, reward=Trouble())
     with pytest.raises(rlnlg.UserError, match="not finite at step 4"):
         rlnlg.train(**options, reward=Trouble(6, lambda outputs: [1e300 * (-1) ** n for n in range(len(outputs))]))

@@ -87,6 +87,7 @@ def test_a_reward_for_repetition_is_followed_only_with_the_guard_off(options, tm
     for guard in ("on", "off"):
         rlnlg.train(
             **options | {"out": tmp_path / guard, "lr": 0.01, "samples": 8},
+            agent="rloo",
             reward=cats,
             guard=guard,
             steps=60,
