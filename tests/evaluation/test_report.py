@@ -52,7 +52,7 @@ def test_outputs_stay_text_and_can_be_searched_sorted_and_paged(opened, tmp_path
 
 
 def test_a_runs_report_has_its_verdict_curves_and_gains_by_length(opened, options):
-    comparison = rlnlg.run(**options, steps=4, eval_every=2, keep="rouge1")
+    comparison = rlnlg.run(**options, agent="rloo", steps=4, eval_every=2, keep="rouge1")
     page = opened(options["out"] / "report.html")
     assert page.inner_text(".verdict") == f"rl: {comparison['systems'][1]['verdict']}"
     titles = [title.split()[0] for title in page.locator("figcaption").all_inner_texts()]
