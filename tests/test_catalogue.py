@@ -57,7 +57,8 @@ def test_every_recipe_trains_by_mle_and_by_rl(name, tmp_path, no_default_judges)
     if name == "refresh.yaml":
         del sizes["max_output_tokens"], sizes["max_source_tokens"]
     comparison = rlnlg.run(*files, data=any_rows(30), out=tmp_path, **sizes)
-    agent = resolve(Config, read_layers(files, {"data": ""}), "rl").agent
+    task = resolve(Config, read_layers(files, {"data": ""}), "rl").task
+    agent = yaml.safe_load(files[0].read_text()).get("agent", "grpo" if task == "text-to-text" else "rloo")
     assert [stage["agent"] for stage in comparison["systems"][1]["budget"]["stages"]] == ["mle", agent]
 
 

@@ -269,6 +269,7 @@ class PolicyGradient(Agent):
             figures.add("given", prefix.mask, sources)
         if config.mle_weight:
             cross_entropy = reference_loss(policy, encoding, batch) / sources
+            # Not `_advantage_unit`: with `reward_spread` at 0, as in version 0.1's runs, the weight is left as given.
             unit = (config.reward_spread or 1.0) if self.algorithm.standardised else 1.0
             loss = (1 - config.mle_weight) * loss + config.mle_weight * cross_entropy / unit
             figures.add("mle_loss", cross_entropy)

@@ -28,7 +28,7 @@ CHANGED_DEFAULTS = (
 EARLIER_REWARDS = {("simplify", "sari"), ("data-to-text", "bleu + entity_coverage")}
 """Each task whose default reward was different in version 0.1, with that reward."""
 EARLIER_AGENT = "rloo"
-"""Every task's default agent, before there was a key `average`."""
+"""Every task's default agent in earlier versions. A run that began with it goes on with it."""
 NEVER_TOGETHER = {"feed_labels", "compile", "coverage_from"}
 """Each is for a different kind of model, so only a file that lists every key, used or not, has all three."""
 
