@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +19,13 @@ from rlnlg.metrics.oracle import oracle_extracts
 from rlnlg.models.decoding import draw
 from rlnlg.models.extractive.encoders import PretrainedEncoder
 from rlnlg.models.extractive.ranker import Ranker, SentenceVectors
+from rlnlg.models.extractive.selector import PartialExtracts
 from rlnlg.models.policy import Actions, Sampling, Scores
 from rlnlg.runtime.hardware import copy_network
 
 STOP = -1
 """The action that ends an extract. It is the last column of a distribution over actions."""
+FINISHED = frozenset([STOP])
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class RankerEncoding:
 
 
 class Offer(NamedTuple):
-    """The next action after some extracts. Both tensors are (documents, extracts, sentences and the stop)."""
+    """The next action after some extracts. Both tensors are (extracts, sentences and the stop)."""
 
     log_probs: Tensor
     allowed: Tensor
@@ -102,7 +104,7 @@ class ExtractivePolicy:
         while True:
             with torch.no_grad():
                 offer = self._offer(encoding, rows, sampling.temperature)
-            log_probs, allowed = offer.log_probs.flatten(0, 1).cpu(), offer.allowed.flatten(0, 1).cpu()
+            log_probs, allowed = offer.log_probs.cpu(), offer.allowed.cpu()
             running = allowed.any(-1).nonzero()[:, 0]
             if not len(running):
                 return _actions(Actions, rows, sources, forced)
@@ -119,21 +121,20 @@ class ExtractivePolicy:
     def _offer(self, encoding: RankerEncoding, rows: Sequence[Sequence[int]], temperature: float) -> Offer:
         """The distribution of the next action after each of these extracts, which are in groups, one a document."""
         logits, states = encoding.extracted
-        documents, width = logits.shape
-        allowed = _allowed(encoding.documents, rows, width).view(documents, -1, width).to(self.device)
-        next_logits, stop_logit = logits[:, None].expand_as(allowed), logits.new_zeros(allowed.shape[:2])
-        may_stop = torch.zeros_like(allowed[..., 0])
+        extracts, places = _distinct(encoding.documents, rows, logits)
+        owners, chosen, allowed = extracts
         if self.ranker.selector:
-            chosen = _as_mask(rows, width).view_as(allowed).to(self.device)
-            next_logits, stop_logit = self.ranker.selector(encoding.documents, logits, states, chosen, allowed)
-            may_stop = chosen.any(-1) & allowed.any(-1) & self.stops_itself
+            next_logits, stop_logit = self.ranker.selector(encoding.documents, logits, states, extracts)
+        else:
+            next_logits, stop_logit = logits.index_select(0, owners), logits.new_zeros(len(owners))
+        may_stop = chosen.any(-1) & allowed.any(-1) & self.stops_itself
         barred = ~allowed & allowed.any(-1, keepdim=True)  # a finished row bars nothing, so it stays finite
         sentence = (next_logits / temperature).masked_fill(barred, -torch.inf).log_softmax(-1)
         going_on = F.logsigmoid(-stop_logit / temperature) * may_stop
         stopping = F.logsigmoid(stop_logit / temperature).masked_fill(~may_stop, -torch.inf)
         return Offer(
-            torch.cat([sentence + going_on[..., None], stopping[..., None]], dim=-1),
-            torch.cat([allowed, may_stop[..., None]], dim=-1),
+            torch.cat([sentence + going_on[:, None], stopping[:, None]], dim=-1).index_select(0, places),
+            torch.cat([allowed, may_stop[:, None]], dim=-1)[places],
         )
 
     @torch.no_grad()
@@ -219,23 +220,25 @@ def _ranked_extract(document: Document, logits: Tensor, chosen: list[int]) -> Ex
     return extract
 
 
-def _allowed(documents: Sequence[Document], rows: Sequence[Sequence[int]], width: int) -> Tensor:
-    """Which sentences each row can take next. The rows are in groups, one a document."""
-    allowed = np.zeros((len(rows), width), dtype=bool)
+def _distinct(
+    documents: Sequence[Document], rows: Sequence[Sequence[int]], logits: Tensor
+) -> tuple[PartialExtracts, Tensor]:
+    """The distinct extracts among the rows, which are in groups, one a document, and each row's place among them.
+
+    Samples share most of their extracts so far, and the order of an extract's choices changes nothing.
+    """
     samples = len(rows) // len(documents)
-    for index, row in enumerate(rows):
-        document = documents[index // samples]
-        if STOP not in row:
-            allowed[index, : len(document)] = document.allowed(row)
-    return torch.from_numpy(allowed)
-
-
-def _as_mask(rows: Sequence[Sequence[int]], width: int) -> Tensor:
-    """Which sentences each row has taken."""
-    mask = np.zeros((len(rows), width + 1), dtype=bool)
-    for index, row in enumerate(rows):
-        mask[index, row] = True
-    return torch.from_numpy(mask[:, :STOP].copy())
+    numbers: dict[tuple[int, frozenset[int]], int] = {}
+    keys = ((index // samples, FINISHED if STOP in row else frozenset(row)) for index, row in enumerate(rows))
+    places = [numbers.setdefault(key, len(numbers)) for key in keys]
+    chosen, allowed = np.zeros((2, len(numbers), logits.shape[1]), dtype=bool)
+    for place, (owner, extract) in enumerate(numbers):
+        if extract != FINISHED:
+            chosen[place, list(extract)] = True
+            allowed[place, : len(documents[owner])] = documents[owner].allowed(list(extract))
+    on_device = partial(torch.as_tensor, device=logits.device)
+    owners = [owner for owner, _ in numbers]
+    return PartialExtracts(on_device(owners), on_device(chosen), on_device(allowed)), on_device(places)
 
 
 def _chosen(actions: Actions) -> list[list[int]]:

@@ -6,6 +6,7 @@ Labels say which sentences an oracle takes, and not what one is worth after anot
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -39,6 +40,14 @@ def usual_extract(rows: Sequence[Example], rules: Rules) -> tuple[float, int]:
     return usual, max(math.ceil(2 * usual / sentence), USUAL_SENTENCES)
 
 
+class PartialExtracts(NamedTuple):
+    """Extracts so far, of any number for each document."""
+
+    owners: Tensor  # (extracts,): the number of each one's document
+    chosen: Tensor  # (extracts, sentences)
+    allowed: Tensor  # (extracts, sentences): those that it can take next
+
+
 class Selector(nn.Module):
     """A new one changes no score, and stops once the extract is as long as the training references."""
 
@@ -53,34 +62,38 @@ class Selector(nn.Module):
             nn.init.zeros_(weight)
 
     def forward(
-        self, documents: Sequence[Document], logits: Tensor, states: Tensor, chosen: Tensor, allowed: Tensor
+        self, documents: Sequence[Document], logits: Tensor, states: Tensor, extracts: PartialExtracts
     ) -> tuple[Tensor, Tensor]:
         """For each extract so far, the logit of each sentence being next, and the log-odds of stopping.
 
-        `logits` and `states` are the ranker's. `chosen` and `allowed` are (documents, extracts, sentences).
+        `logits` and `states` are the ranker's, with a row for each document.
         """
-        sentence_cues, extract_cues = self._cues(documents, logits, chosen)
-        cues = torch.cat([sentence_cues, extract_cues[:, :, None].expand(*chosen.shape, -1)], dim=-1)
-        hidden = (self.read_state(states)[:, None] + self.read_cues(cues)).tanh()
-        candidates = torch.cat([hidden, sentence_cues], dim=-1)  # (documents, extracts, sentences, width)
-        corrected = logits[:, None] + GAIN * self.correct(candidates)[..., 0]
+        owners, chosen, allowed = extracts
+        logits = logits.index_select(0, owners)
+        sentence_cues, extract_cues = self._cues(documents, logits, extracts)
+        cues = torch.cat([sentence_cues, extract_cues[:, None].expand(*chosen.shape, -1)], dim=-1)
+        hidden = (self.read_state(states).index_select(0, owners) + self.read_cues(cues)).tanh()
+        candidates = torch.cat([hidden, sentence_cues], dim=-1)  # (extracts, sentences, width)
+        corrected = logits + GAIN * self.correct(candidates)[..., 0]
 
         likeliest = (SHARPNESS * corrected).masked_fill(~allowed, torch.finfo(corrected.dtype).min).softmax(-1)
-        next_sentence = torch.einsum("des,desw->dew", likeliest, candidates)
+        next_sentence = torch.einsum("es,esw->ew", likeliest, candidates)
         learned = GAIN * self.stop(torch.cat([next_sentence, extract_cues], dim=-1))[..., 0]
         return corrected, STOP_SLOPE * extract_cues[..., 0] + learned
 
-    def _cues(self, documents: Sequence[Document], logits: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    def _cues(self, documents: Sequence[Document], logits: Tensor, extracts: PartialExtracts) -> tuple[Tensor, Tensor]:
         """What each sentence would add to each extract, and how much each extract holds. All are of the order of 1."""
+        owners, chosen = extracts.owners.cpu().numpy(), extracts.chosen.cpu().numpy()
         coverage = np.zeros((*chosen.shape, len(COVERAGE_FEATURES)), dtype=np.float32)
-        lengths = np.zeros(logits.shape, dtype=np.float32)
-        for index, (document, masks) in enumerate(zip(documents, chosen.cpu().numpy(), strict=True)):
-            coverage[index, :, : len(document)] = document.coverage.features(masks[:, : len(document)])
-            lengths[index, : len(document)] = document.lengths / self.usual_words
-        length = torch.from_numpy(lengths).to(logits)[:, None].expand_as(chosen)
-        taken = chosen.to(logits.dtype)
+        lengths = np.zeros(chosen.shape, dtype=np.float32)
+        for index, document in enumerate(documents):
+            cells = owners == index, slice(len(document))
+            coverage[cells] = document.coverage.features(chosen[cells])
+            lengths[cells] = document.lengths / self.usual_words
+        length = torch.from_numpy(lengths).to(logits)
+        taken = extracts.chosen.to(logits.dtype)
         follows, precedes = F.pad(taken, (1, -1)), F.pad(taken, (-1, 1))
-        likelihood = logits.sigmoid()[:, None].expand_as(chosen)
+        likelihood = logits.sigmoid()
         own = torch.stack([2 * length.clamp(max=2) - 1, 4 * likelihood - 1, follows, precedes], dim=-1)
         totals = [(taken * length).sum(-1) - 1, (taken.sum(-1) + 1).log() - 1, 2 * (taken * likelihood).sum(-1) - 1]
         return torch.cat([torch.from_numpy(coverage).to(logits), own], dim=-1), torch.stack(totals, dim=-1)
