@@ -59,7 +59,7 @@ def without_breaks_in_sentences(output: str, source: str) -> str:
 
 
 def unfinished_lines(text: str) -> set[str]:
-    """The lines that end in no stop, apart from the last. A quote mark may stand apart after the stop."""
+    """The lines that end in no stop, apart from the last."""
     if "\n" not in text.strip():
         return set()
-    return {line for line in split_sentences(text)[:-1] if not ends_in_stop(line.rstrip("\"' "))}
+    return {line for line in split_sentences(text)[:-1] if not ends_in_stop(line)}

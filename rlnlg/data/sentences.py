@@ -85,7 +85,8 @@ def _split(text: str, most: int | None, is_document: bool) -> list[str]:
 
 def ends_in_stop(line: str) -> bool:
     """Whether the line ends in a sentence's final punctuation, with any closing quote marks or brackets."""
-    return any(stop.end() == len(line) for stop in _STOP.finditer(line))
+    end = len(line.rstrip("\"' "))  # in tokenised text, a quote mark stands apart
+    return any(stop.end() >= end for stop in _STOP.finditer(line))
 
 
 def _boundaries(text: str, is_document: bool) -> Iterator[int]:

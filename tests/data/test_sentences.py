@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlnlg.data.sentences import split_sentences
+from rlnlg.data.sentences import ends_in_stop, split_sentences
 from rlnlg.data.words import words
 
 
@@ -46,6 +46,11 @@ def test_prose_is_cut_between_its_sentences(sentences):
 )
 def test_a_stop_needs_no_space_where_paragraphs_were_joined(sentences):
     assert split_sentences("".join(sentences)) == sentences
+
+
+@pytest.mark.parametrize(("line", "ends"), [('he said " no . "', True), ('He said "No."', True), ('a . " no "', False)])
+def test_a_quote_mark_after_a_stop_may_stand_apart(line, ends):
+    assert ends_in_stop(line) == ends
 
 
 def test_wide_stops_need_no_space():
