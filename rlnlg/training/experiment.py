@@ -1,5 +1,6 @@
 """An experiment: one stage's config with its model, data, algorithm, reward and metrics, and what identifies it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -79,6 +80,18 @@ class Experiment:
     def budget(self) -> float:
         """Its steps, or its seconds if it trains for a time."""
         return self.config.steps if self.seconds is None else self.seconds
+
+    @property
+    def encoding_steps(self) -> int:
+        """The first steps, in which a frozen encoder computes the sentence vectors that later passes reuse.
+
+        It is 0 for a stage that has no later pass.
+        """
+        config = self.config
+        is_frozen = config.task == "extract" and not (self.model.is_architecture or config.tune_encoder)
+        is_first = not (self.follows or self.model.checkpoint)
+        steps = math.ceil(len(self.splits.train) / config.batch_size)
+        return steps if is_frozen and is_first and steps < config.steps else 0
 
     @property
     def select(self) -> str:

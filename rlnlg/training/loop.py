@@ -177,19 +177,21 @@ class Trainer:
             return "finish" if is_over else "update"
 
         title = "control seconds" if seconds else config.agent
-        started = time.monotonic()
+        started, timed_from = time.monotonic(), first_step
         with progress(title, math.ceil(seconds or config.steps), self.step) as show:
             while (move := self.group.lead(next_move)) not in ("stop", "finish"):
                 if move == "validate":
                     with self.optimiser.averaged():
                         self.group.lead(partial(self._record, self._validate()))
-                    if self.step == first_step:  # the first steps would each seem to take a whole validation
+                    if self.step == timed_from:  # the first steps would each seem to take a whole validation
                         started = time.monotonic()
                     continue
                 figures = self.train_step()
                 if self.group.is_leader:
-                    note = _note(figures) + self._time_left((time.monotonic() - started) / (self.step - first_step))
+                    note = _note(figures) + self._time_left((time.monotonic() - started) / (self.step - timed_from))
                     show(int(min(self.log.spent["seconds"], seconds)) if seconds else self.step, note)
+                if self.step == self.experiment.encoding_steps:
+                    started, timed_from = time.monotonic(), self.step
         if self.group.is_leader and first_step < self.step == self.log.tied_steps(TIED_STEPS) < TIED_STEPS:
             self._report_ties(self.step)
         if self.group.is_leader and move == "finish" and self.experiment.has_stalled(self.step, self.best_step):
@@ -199,6 +201,9 @@ class Trainer:
     def _time_left(self, seconds_a_step: float) -> str:
         """A rough figure for the rest of the run's training, from the steps so far with their validations."""
         experiment = self.experiment
+        if self.step <= experiment.encoding_steps:
+            seconds = (experiment.encoding_steps - self.step) * seconds_a_step
+            return f"  about {duration(seconds)} left of the first pass" if seconds else ""
         steps: float = self.config.steps - self.step
         if experiment.seconds is not None:
             steps = self.step * (experiment.seconds / self.log.spent["seconds"] - 1)

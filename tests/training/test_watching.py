@@ -16,6 +16,7 @@ from rlnlg.cli import main
 from rlnlg.rewards.judges import networks
 from rlnlg.storage import cache
 from rlnlg.training import loop, watching
+from tests.articles import articles, tiny_encoder
 from tests.tiny import assert_same_run, flags, read_rows, toy_rows
 
 
@@ -167,6 +168,21 @@ def test_the_time_left_does_not_count_the_first_validation_as_a_step(options, mo
     monkeypatch.setattr(loop, "progress", lambda *_: nullcontext(lambda _, note: shown.append(note)))
     rlnlg.train(**options, steps=11, eval_every=11)
     assert shown[0] == "  about 10 min of training left"
+
+
+def test_the_time_left_does_not_rest_on_the_pass_that_encodes_an_extractors_documents(tmp_path, monkeypatch):
+    validations, notes, shown, validate = [], [], [], loop.Trainer._validate
+
+    def now():  # each of the first pass's three steps takes ten minutes, and each later one a minute
+        return 60.0 * len(notes) + 540 * min(len(notes), 3) + 3600 * len(validations)
+
+    monkeypatch.setattr(loop.Trainer, "_validate", lambda self: validations.append(1) or validate(self))
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=now, perf_counter=time.perf_counter))
+    monkeypatch.setattr(loop, "_note", lambda _: notes.append(1) or "")
+    monkeypatch.setattr(loop, "progress", lambda *_: nullcontext(lambda _, note: shown.append(note.strip())))
+    sizes = {"steps": 9, "batch_size": 4, "hidden_size": 8, "eval_every": 3, "validation": articles(2, seed=1)}
+    rlnlg.train(task="extract", model=tiny_encoder(tmp_path / "bert"), data=articles(12), out=tmp_path / "run", **sizes)
+    assert shown[1:4] == ["about 10 min left of the first pass", "", "about 5 min of training left"]
 
 
 def test_a_tracker_that_goes_down_during_a_run_does_not_end_it(options, monkeypatch, capsys):
