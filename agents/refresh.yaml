@@ -14,6 +14,7 @@ batch_size: 20
 lr: 1e-3
 schedule: constant
 clip: 5
+average: off
 eval_every: 100
 mle: {steps: 400}
 rl: {steps: 400}

@@ -139,3 +139,13 @@ def test_the_wrong_kind_of_model_is_refused(model_folder, encoder, trained, tmp_
         rlnlg.train(**ROWS, task="summarize", model=trained, out=tmp_path)
     with pytest.raises(rlnlg.UserError, match="not a trained extractor"):
         rlnlg.generate(encoder, ROWS["test"], task="extract")
+
+
+@pytest.mark.parametrize(
+    ("settings", "rate"),
+    [({}, 8e-4), ({"tune_encoder": True}, 2e-4), ({"agent": "refresh"}, 2e-4), ({"agent": "refresh", "lr": 0.1}, 0.1)],
+)
+def test_rl_has_a_lower_rate_for_a_tuned_encoder_and_for_refresh(settings, rate, encoder, tmp_path):
+    settings = {"agent": "rloo", "steps": 1, "eval_every": 0, **settings}
+    rlnlg.train(**SIZES, **settings, data=articles(8), model=encoder, out=tmp_path)
+    assert read_rows(tmp_path / "metrics.jsonl")[0]["lr"] == pytest.approx(rate, rel=1e-4)
