@@ -16,6 +16,7 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "word_dropout": 0.0,
     "momentum": 0.9,
     "average": False,
+    "encoder_lr_factor": 1.0,
 }
 """What a run did before each of these keys existed. Other keys that a stored run lacks take their defaults."""
 EARLIER_PARTS: Mapping[str, Any] = {"scaled": False, "graph_labels": False, "writes_unknown": True, "paragraphs": False}

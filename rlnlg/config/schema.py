@@ -31,6 +31,7 @@ NO_BF16_CNN = Needs(
 )
 EXTRACTOR = Needs(lambda config: config.task == "extract", "it needs --task extract")
 SENTENCE_ENCODER = Needs(lambda config: config.model != "refresh", "--model must be a pretrained sentence encoder")
+TUNED_ENCODER = Needs(lambda config: config.tune_encoder, "it needs --tune-encoder on")
 KL_PENALTY = Needs(lambda config: config.kl, "it needs a --kl above 0 to start from")
 GUARD = Needs(lambda config: config.guard, "it needs --guard on")
 DECAY = Needs(
@@ -261,6 +262,8 @@ class ExtractorArchitecture(Keys):
     """in RL, an extractor reads what it has chosen so far, and decides when to stop unless it is given a limit"""
     tune_encoder: Annotated[bool, Scope.PER_STAGE, EXTRACTOR, SENTENCE_ENCODER, Off(False)] = False
     """fine-tune an extractor's pretrained sentence encoder, in place of caching its vectors"""
+    encoder_lr_factor: Annotated[Positive, Scope.PER_STAGE, EXTRACTOR, TUNED_ENCODER, Off(1.0)] = 0.03
+    """a tuned sentence encoder's learning rate, as a multiple of lr; at the ranker's rate its vectors grow alike"""
 
 
 class PartsTraining(Keys):

@@ -43,7 +43,12 @@ class Optimiser:
         self.config, self.clipped = config, list(policy.trainable().values())
         self.named = {**policy.trainable(), **{f"agent.{name}": weight for name, weight in agent.items()}}
         betas = config.momentum, SECOND_BETA
-        self.adam = torch.optim.AdamW(self.clipped, betas=betas, weight_decay=config.weight_decay, fused=True)
+        encoder = {name for name in policy.trainable() if config.tune_encoder and name.startswith("encoder.")}
+        groups = [
+            {"params": [weight for name, weight in policy.trainable().items() if (name in encoder) == is_encoder]}
+            for is_encoder in (False, True)
+        ]
+        self.adam = torch.optim.AdamW(groups, betas=betas, weight_decay=config.weight_decay, fused=True)
         self.adam.add_param_group({"params": list(agent.values()), "lr": AGENT_LR, "weight_decay": 0.0})
 
     def update(self, step: int) -> dict[str, float]:
@@ -55,6 +60,7 @@ class Optimiser:
         if norm > self.config.clip:
             nn.utils.clip_grads_with_norm_(self.clipped, self.config.clip, norm)
         self.adam.param_groups[0]["lr"] = rate = learning_rate(self.config, step)
+        self.adam.param_groups[1]["lr"] = rate * self.config.encoder_lr_factor
         self.adam.step()
         self.adam.zero_grad()
         if self.config.average:

@@ -143,9 +143,22 @@ def test_the_wrong_kind_of_model_is_refused(model_folder, encoder, trained, tmp_
 
 @pytest.mark.parametrize(
     ("settings", "rate"),
-    [({}, 8e-4), ({"tune_encoder": True}, 2e-4), ({"agent": "refresh"}, 2e-4), ({"agent": "refresh", "lr": 0.1}, 0.1)],
+    [({}, 8e-4), ({"agent": "refresh"}, 2e-4), ({"agent": "refresh", "lr": 0.1}, 0.1)],
 )
-def test_rl_has_a_lower_rate_for_a_tuned_encoder_and_for_refresh(settings, rate, encoder, tmp_path):
+def test_rl_has_a_lower_rate_for_refresh(settings, rate, encoder, tmp_path):
     settings = {"agent": "rloo", "steps": 1, "eval_every": 0, **settings}
     rlnlg.train(**SIZES, **settings, data=articles(8), model=encoder, out=tmp_path)
     assert read_rows(tmp_path / "metrics.jsonl")[0]["lr"] == pytest.approx(rate, rel=1e-4)
+
+
+def test_a_tuned_encoder_moves_by_a_small_share_of_the_rankers_step(encoder, tmp_path):
+    settings = {"data": articles(8), "model": encoder, "tune_encoder": True, "steps": 1, "eval_every": 0}
+    for rate in (0, 0.01):
+        rlnlg.train(**SIZES, **settings, lr=rate, out=tmp_path / str(rate))
+
+    def largest_move(file):  # Adam's first step is its rate
+        before, after = (load_file(tmp_path / run / "last" / file) for run in ("0", "0.01"))
+        return max((after[name] - before[name]).abs().max().item() for name in before)
+
+    assert largest_move("model.safetensors") == pytest.approx(0.01, rel=0.01)
+    assert largest_move("encoder/model.safetensors") == pytest.approx(0.0003, rel=0.01)
