@@ -165,5 +165,10 @@ ALGORITHMS = {
     "dpo": Algorithm(objective=preference, needs_reference=True, keys=("dpo_beta",), defaults={"kl": 0.0}),
     "mrt": Algorithm(objective=minimum_risk, keys=("mrt_alpha",)),
     "best-of-n": Algorithm(best_only, standardised=True),  # so that the KL penalty breaks no tie
-    "refresh": Algorithm(task="extract", keys=("candidates",), entry_point="rlnlg.agents.refresh:Refresh"),
+    "refresh": Algorithm(
+        task="extract",
+        keys=("candidates",),
+        defaults={"rl_lr": 2e-4},  # the task's rate was chosen for the agents that sample
+        entry_point="rlnlg.agents.refresh:Refresh",
+    ),
 }

@@ -37,8 +37,6 @@ PROBED_ROWS = 16
 RATE_TIMES_WIDTH = {"mle": 0.1, "rl": 0.015}
 """A decoder-only model's learning rate, times its width. Its weights are far smaller than those of T5."""
 LORA_RATE_FACTOR = 10
-REFRESH_RATE = 2e-4
-"""The task's rate was chosen for the agents that sample."""
 
 
 def with_data_defaults(experiment: Experiment, context: Context) -> Experiment:
@@ -50,8 +48,6 @@ def with_data_defaults(experiment: Experiment, context: Context) -> Experiment:
     if is_pretrained_generator(experiment.config) and (width := experiment.model.decoder_only_width):
         rate = RATE_TIMES_WIDTH[experiment.stage] / width * (LORA_RATE_FACTOR if experiment.config.lora else 1)
         defaults["lr"] = float(f"{rate:.2g}")
-    if experiment.config.agent == "refresh":
-        defaults["lr"] = REFRESH_RATE
     if not experiment.algorithm.is_policy_gradient:
         defaults["selector"] = False
     experiment = experiment.with_settings(**{key: defaults[key] for key in defaults.keys() - experiment.given_keys})
