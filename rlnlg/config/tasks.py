@@ -106,7 +106,7 @@ TASKS = {
             "samples": 16,
             "temperature": 0.4,
             "reward_spread": 0.04,
-            "kl": 0.004,  # with less, a ranker overfits its rows after two passes
+            "kl": 0.004,
         },
     ),
     "simplify": Task(
