@@ -61,6 +61,12 @@ def keep_the_place(draw, is_test):
     return text, text
 
 
+def end_as_it_began(draw, is_test):
+    """The decoder cannot look at the source, and its state forgets the word over ten others."""
+    word = draw.choice(WORDS)
+    return word, " ".join([word, *(f"step{number}" for number in range(10)), word])
+
+
 def look_up_the_last(draw, is_test):
     """The last word says which earlier one matters. A tiny decoder cannot carry that to its attention."""
     values, key = draw.choices(range(6), k=8), draw.randrange(8)
@@ -106,6 +112,12 @@ def accuracy(task, steps, **settings):
         (name_the_marked, 24, {"model": "neuralreg"}, {"mention": False, "facts": "none"}),
         (keep_the_place, 180, {"model": "pointer-generator", "decoder_size": 4}, {"coverage": False}),
         (
+            end_as_it_began,
+            100,
+            {"model": "seq2seq", "attention": "none", "intra_decoder": True},
+            {"intra_decoder": False},
+        ),
+        (
             look_up_the_last,
             240,
             {"model": "selective", "bidirectional": False, "decoder_size": 1},
@@ -113,7 +125,7 @@ def accuracy(task, steps, **settings):
         ),
         (find_the_most_cited, 160, {"model": "hierarchical"}, {"sentence_attention": "softmax"}),
     ],
-    ids=["attention", "copying", "facts", "messages", "mention", "coverage", "gate", "pagerank"],
+    ids=["attention", "copying", "facts", "messages", "mention", "coverage", "own past", "gate", "pagerank"],
 )
 def test_a_system_solves_its_task_and_its_ablation_does_not(task, steps, system, ablation):
     assert accuracy(task, steps, **system | ablation) < UNSOLVED < SOLVED < accuracy(task, steps, **system)
