@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from rlnlg.data.amr import read_amr
 from rlnlg.data.cells import as_python
 from rlnlg.data.graphs import Edge, Graph
+from rlnlg.errors import UserError
 
 ISO_DATE = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)")
 _SLOT = r"([\w -]++)\[((?:[^\[\]]|\[[^\[\]]*+\])*+)\]"
@@ -82,6 +83,8 @@ def read_record(source: str) -> Record | None:
         facts = tuple(Fact(graph.nodes[head], label, graph.nodes[tail]) for head, label, tail in graph.edges)
         return Record("graph", facts, tree=tree, graph=graph)
     lines = _fact_lines(text)
+    if text and not lines:
+        raise UserError("the record has no values")
     triples = [re.split(r"\s\|\s", line, maxsplit=2) for line in lines]
     if all(len(parts) == 3 for parts in triples):
         facts = tuple(Fact(entity_name(head), relation_name(label), entity_name(tail)) for head, label, tail in triples)

@@ -73,6 +73,13 @@ def test_a_broken_graph_is_named_by_file_and_line(text, message, tmp_path):
             rlnlg.generate("copy", tmp_path / name, task="data-to-text")
 
 
+@pytest.mark.parametrize("source", ["{}", '{"name": " ", "born": null, "teams": []}'])
+def test_a_json_record_with_no_values_is_refused_by_its_line(source, tmp_path):
+    write_rows(tmp_path / "rows.jsonl", [{"source": '{"name": "Al"}'}, {"source": source}])
+    with pytest.raises(rlnlg.UserError, match=r"rows\.jsonl, line 2: the record has no values"):
+        rlnlg.generate("copy", tmp_path / "rows.jsonl", task="data-to-text")
+
+
 def test_the_longest_value_is_hidden_first_and_yes_is_left():
     mask = Mask.of(
         read_record("name[Mill], near[The Mill Inn], familyFriendly[yes], food[Thai]"),
