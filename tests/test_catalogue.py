@@ -34,6 +34,7 @@ def any_rows(count):
     return rows
 
 
+@pytest.mark.slow(but=["asset-rouge-brevity-dpo", "e2e-slots-bleu-ppo", "rnnlg-rouge-brevity-rloo"])
 @pytest.mark.parametrize("files", EXPERIMENTS, ids=lambda files: "-".join(file.stem for file in files))
 def test_every_file_of_the_catalogue_runs(files, options, monkeypatch, no_default_judges):
     assert {file for files in EXPERIMENTS for file in files} == {*ENVS, *REWARDS, *AGENTS}
@@ -89,15 +90,18 @@ def script(name, *arguments):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_the_benchmark_of_large_data_reports_time_and_memory(options):
     report = script("benchmark_data.py", options["data"], "--rows", "30", "--model", options["model"])
     assert float(re.search(r"30 rows: \d+ s, \d+ s of CPU, ([\d.]+) GiB", report)[1]) > 0
 
 
+@pytest.mark.slow
 def test_the_gpu_check_finds_parity_on_whatever_device_there_is():
     assert script("gpu_check.py", "--only", "t5 ", "--sizes").count("| ok: ") == 2
 
 
+@pytest.mark.slow
 def test_the_benchmark_reports_both_sides_and_accounts_for_the_step(options, tmp_path):
     (tmp_path / "cnndm").symlink_to(options["data"])
     report = script("benchmark.py", tmp_path, "rl-long", "--model", options["model"], "--repeats", "1")

@@ -152,6 +152,7 @@ def test_a_sound_start_stays_best_when_the_stage_begins_again(options, monkeypat
     assert rlnlg.train(**options)["best_step"] == 0
 
 
+@pytest.mark.slow(but=["'grpo'"])
 @pytest.mark.parametrize(
     "settings",
     [

@@ -118,6 +118,7 @@ def test_grpo_follows_its_own_expectation(monkeypatch):
     assert_is_gradient_of((probabilities * wins).sum() / 2**0.5, found, policy)
 
 
+@pytest.mark.slow(but=["table"])
 @pytest.mark.parametrize(("reward", "kl"), [(constant, 1e-9), (constant, 0.005), (constant, 1), (table, 0.005)])
 def test_grpo_weighs_the_kl_penalty_by_kl_in_standard_deviations_of_the_reward(reward, kl, monkeypatch):
     policy = toy_policy()

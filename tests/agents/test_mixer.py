@@ -65,6 +65,7 @@ def test_equal_rewards_give_the_self_critical_agent_no_gradient():
     assert taken_gradient(policy).count_nonzero() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_mixer_raises_a_pretrained_models_reward(precision, options):
     def has_cat(outputs):

@@ -11,6 +11,7 @@ from tests.tiny import assert_same_run, read_rows
 pytestmark = [pytest.mark.xdist_group("pair"), pytest.mark.usefixtures("on_the_pair")]
 
 
+@pytest.mark.slow
 def test_a_sweep_on_tune_shares_mle_stages_averages_seeds_and_chooses_on_validation(options, tmp_path, request, pair):
     pair.__exit__()  # any workers from an earlier test would hold the CPUs that the trials need
     options |= {"reward": has_cat, "mle_steps": 2, "rl_steps": 20, "samples": 8, "guard": False}

@@ -111,11 +111,13 @@ def assert_private(cluster):
     assert (head["RAY_AUTH_MODE"], head["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
 
 
-def test_a_killed_command_leaves_no_cluster(options, tmp_path_factory):
+def test_a_commands_cluster_is_private_and_ends_when_the_command_is_killed(options, tmp_path_factory):
     with command_with_cluster(options, tmp_path_factory.mktemp("home"), has_an_actor) as (_, cluster):
         assert len(cluster) > 5
+        assert_private(cluster)
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_cluster_and_loses_nothing(options, trouble, tmp_path_factory):
     home, waiting = tmp_path_factory.mktemp("home"), trouble / "waiting"
     plan(trouble, "wait", rank=1, call=4)
@@ -133,6 +135,7 @@ def test_ctrl_c_leaves_no_cluster_and_loses_nothing(options, trouble, tmp_path_f
     assert_undisturbed(options, trouble)
 
 
+@pytest.mark.slow
 def test_restarts_that_run_out_are_named_and_the_next_call_gets_new_workers():
     with Workers(Placement(workers=2, restarts=0)) as workers:
         with pytest.raises(rlnlg.UserError, match=r"more often than restarts \(0\) allows"):
@@ -140,6 +143,7 @@ def test_restarts_that_run_out_are_named_and_the_next_call_gets_new_workers():
         assert workers.call(lambda group: group.gather(lambda: group.rank)) == [0, 1]
 
 
+@pytest.mark.slow
 def test_more_workers_than_there_is_room_for_are_refused():
     with (
         pytest.raises(rlnlg.UserError, match=r"room for \d+, not 9999 workers"),

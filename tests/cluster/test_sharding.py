@@ -29,6 +29,7 @@ def options(options, pair):
     return options | {"precision": "fp64", "dropout": False, "steps": 3, "eval_every": 0}
 
 
+@pytest.mark.slow(but=["model-mle", "causal-rloo"])
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
@@ -57,6 +58,7 @@ def test_a_sharded_run_resumes_unsharded_and_back_with_its_constraints(options, 
     torch.testing.assert_close(*best)
 
 
+@pytest.mark.slow
 def test_a_sharded_run_outlives_a_failed_reward_and_a_killed_worker(options, trouble, tmp_path, capsys):
     options |= {"agent": "rloo", "reward": f"{trouble}/trouble.py:Length", "steps": 5, "save_every": 1}
     options |= {"batch_tokens": 100, "reward_spread": 0, "kl": 0}  # so that a reward fails between two reductions

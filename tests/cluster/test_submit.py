@@ -112,6 +112,7 @@ def test_a_job_runs_on_two_nodes_with_a_reward_from_the_client_and_compare_reads
     assert [path for path in written if path.is_file() and SECRET.encode() in path.read_bytes()] == []
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_gives_its_message_and_its_status(submit, options):
     done = submit("--", "train", *flags(options), "--workers", "3")
     assert done.returncode == 2

@@ -28,6 +28,7 @@ def alone_and_shared(options, tmp_path, **settings):
     return runs
 
 
+@pytest.mark.slow(but=["mle of 4", "rloo of 4", "rloo of 3", "scst of 1"])
 @on_ray
 @pytest.mark.parametrize(
     "settings",
@@ -62,6 +63,7 @@ def test_one_worker_and_two_draw_the_same_samples_and_reach_the_same_weights(set
     assert_same_run(tmp_path / "1", tmp_path / "2", tolerance=1e-9)
 
 
+@pytest.mark.slow(but=["ppo-model", "dpo-causal"])
 @on_ray
 @pytest.mark.parametrize(
     ("agent", "model"),
@@ -200,6 +202,7 @@ def test_storage_that_a_worker_cannot_see_fails_before_the_first_step(options, t
     assert not (tmp_path / "another machine").exists()
 
 
+@pytest.mark.slow
 @on_ray
 def test_workers_train_and_resume_in_s3(options, s3, tmp_path):
     for steps in (2, 4):

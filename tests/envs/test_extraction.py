@@ -43,6 +43,7 @@ def test_the_users_features_and_slots_shape_the_observation():
     assert observation["features"].tolist() == [[16], [10], [17]]
 
 
+@pytest.mark.slow
 def test_the_manuals_maskable_ppo_example_learns(tmp_path, monkeypatch):
     """The reference is the one long sentence, which the surface features show."""
     generator, rows = np.random.default_rng(0), []

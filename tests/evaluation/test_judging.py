@@ -127,6 +127,7 @@ def test_a_starting_model_that_damages_meaning_is_no_opponent_whatever_it_scores
     assert any("start is not counted" in line for line in comparison["verdicts"]) == (opponent == "mle")
 
 
+@pytest.mark.slow
 def test_rl_that_damages_meaning_is_degraded_and_rl_that_keeps_it_has_no_such_flag(public_data):
     runs = [public_data.parent / f"cases/asset-runs/{name}.txt" for name in ("mle", "rl", "rl-with-entailment")]
     systems, rows = [run.read_text().splitlines()[::6] for run in runs], read_split(public_data / "asset", "test")[::6]

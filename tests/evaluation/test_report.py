@@ -137,6 +137,7 @@ def test_a_table_does_not_overwrite_a_system_and_needs_a_known_format(tmp_path):
         rlnlg.compare([system], ROWS, table=tmp_path / "table.xlsx")
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("judges")
 def test_one_click_gives_the_most_damaged_output_with_its_unsupported_sentence_marked(opened, tmp_path):
     rows = [

@@ -39,6 +39,7 @@ def test_equally_good_systems_come_out_significant_one_time_in_twenty():
     assert 0.035 <= share_significant() <= 0.065
 
 
+@pytest.mark.slow(but=["3-1.5"])
 @pytest.mark.parametrize(("seeds", "spread"), [(3, 0.15), (3, 1.5), (2, 1.5)])
 def test_that_holds_when_they_also_differ_by_seed(seeds, spread):
     assert share_significant(seeds, spread) <= 0.08
@@ -66,6 +67,7 @@ def test_holms_correction_on_a_worked_case():
     assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
 
+@pytest.mark.slow(but=["False-40-10", "True-6-1"])
 @pytest.mark.parametrize(("sources", "repeats", "least"), [(40, 10, 0.03), (6, 1, 0), (10, 1, 0), (40, 1, 0)])
 @pytest.mark.parametrize("is_binary", [False, True])
 def test_few_or_repeated_sources_keep_the_level(sources, repeats, least, is_binary):

@@ -44,6 +44,7 @@ def compare(expected, outputs, examples):
         yield f"row {row}", score, value
 
 
+@pytest.mark.slow(but=["legacy"])
 @pytest.mark.parametrize(
     ("test_set", "figure_count"), [("asset_test", 332), ("turkcorpus_test", 332), ("turkcorpus_test_legacy", 20)]
 )

@@ -94,6 +94,7 @@ def test_characters_that_t5_lacks_survive_tokenising_once_added(tmp_path):
         assert copy.encode("The café is small.") == known_text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
 @torch.no_grad()
 def test_released_models_copy_added_characters_before_any_training(name):
@@ -107,6 +108,7 @@ def test_released_models_copy_added_characters_before_any_training(name):
     assert (model(**inputs).logits.argmax(-1) == inputs.labels)[is_added].sum() >= 4
 
 
+@pytest.mark.slow(but=["4-flan-t5"])
 @pytest.mark.parametrize("family", ["t5", "flan-t5"])
 @pytest.mark.parametrize("rank", [0, 4])
 def test_added_characters_can_be_generated(family, rank, tmp_path):

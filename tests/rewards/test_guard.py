@@ -99,6 +99,7 @@ def test_a_system_is_flagged_for_its_kind_of_fault(spoil, kinds):
     assert {flag["kind"] for flag in checkpoint_flags(outputs, EXAMPLES, Config(data="", task="simplify"))} == kinds
 
 
+@pytest.mark.slow
 def test_under_two_percent_of_held_out_human_references_are_touched_on_every_public_set(public_data):
     shares = {}
     for folder in sorted(public_data.iterdir()):

@@ -158,6 +158,7 @@ def test_a_verdicts_readings_are_cached_for_every_part_of_meaning(monkeypatch):
     ) == pytest.approx(100)
 
 
+@pytest.mark.slow(but=["meaning"])
 @pytest.mark.parametrize("reward", ["meaning", "grammar"])
 def test_the_training_judges_pass_the_check_of_rewards(reward):
     found = rlnlg.check_reward(reward, read_split(rlnlg.__path__[0] + "/data/demo", "train")[:6], task="simplify")

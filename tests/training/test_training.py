@@ -31,6 +31,7 @@ def cats(outputs):
     return [output.split().count("cat") for output in outputs]
 
 
+@pytest.mark.slow(but=["settings1", "settings3"])
 @pytest.mark.parametrize(
     "settings",
     [
@@ -49,6 +50,7 @@ def test_each_agent_raises_a_reward(settings, options):
     assert mean(rewards[-6:]) > mean(rewards[:3]) + 0.4
 
 
+@pytest.mark.slow(but=["model_folder-ppo", "causal_folder-dpo"])
 @pytest.mark.parametrize("agent", ["ppo", "nlpo", "dpo", "mrt", "best-of-n"])
 @pytest.mark.parametrize("model", ["model_folder", "causal_folder"])
 def test_each_kind_of_model_raises_a_reward_and_resumes_exactly(agent, model, options, request, tmp_path, monkeypatch):
@@ -82,6 +84,7 @@ def test_mle_then_rl_on_each_family_gives_checkpoints_that_transformers_alone_re
     assert {file.suffix for file in (options["out"] / "rl/last").iterdir()} == {".json", ".jsonl", ".safetensors"}
 
 
+@pytest.mark.slow
 def test_a_reward_for_repetition_is_followed_only_with_the_guard_off(options, tmp_path):
     most = {}
     for guard in ("on", "off"):
@@ -98,6 +101,7 @@ def test_a_reward_for_repetition_is_followed_only_with_the_guard_off(options, tm
     assert max(curve(tmp_path / "on", "guarded")) > 0 == max(curve(tmp_path / "off", "guarded"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_under_the_guard_a_reward_can_still_ask_for_longer_or_shorter_text(sign, options):
     def length(outputs):

@@ -119,6 +119,7 @@ def test_no_entry_of_the_act_rises_its_type_stays_and_what_is_left_at_the_end_is
     assert 1 < losses["act"].item() == pytest.approx(acts[-1].sum().item() - 1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_after_training_a_slot_drops_as_it_is_said(public_data, tmp_path):
     data, sizes = public_data / "rnnlg-restaurant", {"embedding_size": 48, "hidden_size": 48}
     rlnlg.train(model="sc-lstm", data=data, **sizes, steps=250, lr=0.02, eval_every=0, guard=False, out=tmp_path)

@@ -102,6 +102,7 @@ def accuracy(task, steps, **settings):
     return sum(output == row.references[0] for output, row in zip(outputs, test, strict=True)) / TESTED
 
 
+@pytest.mark.slow(but=["copying", "facts", "mention"])
 @pytest.mark.parametrize(
     ("task", "steps", "system", "ablation"),
     [
@@ -131,12 +132,14 @@ def test_a_system_solves_its_task_and_its_ablation_does_not(task, steps, system,
     assert accuracy(task, steps, **system | ablation) < UNSOLVED < SOLVED < accuracy(task, steps, **system)
 
 
+@pytest.mark.slow(but=["gtr", "none"])
 @pytest.mark.parametrize("graph", ["gtr", "state", "ggnn", "gat", "gin", "none"])
 def test_a_graph_encoder_follows_edges_that_a_sequence_encoder_cannot(graph):
     found = accuracy(follow_two_edges, 40, model="dual-graph", graph=graph, coverage=False)
     assert found < UNSOLVED if graph == "none" else found > SOLVED
 
 
+@pytest.mark.slow
 def test_rl_on_aligned_words_drops_what_the_record_lacks_and_rl_on_overlap_does_not(tmp_path):
     draw = random.Random(0)
     facts = [(draw.choice(WORDS[:12]), draw.choice(WORDS[12:])) for _ in range(500 + TESTED)]

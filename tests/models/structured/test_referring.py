@@ -16,6 +16,7 @@ EXPRESSIONS = {
 }
 
 
+@pytest.mark.slow
 def test_an_entity_gets_its_name_first_then_the_pronoun_that_the_right_context_asks_for(tmp_path):
     rows = [{"source": source, "references": text} for source, text in EXPRESSIONS.items()]
     data = {"data": rows * 2, "validation": rows, "test": rows, "eval_every": 0, "lr": 0.02, "steps": 100, **SIZES}
