@@ -49,6 +49,7 @@ def test_every_file_of_the_catalogue_runs(files, options, monkeypatch, no_defaul
     assert comparison["systems"][0]["metrics"].keys() >= set(env["metrics"])
 
 
+@pytest.mark.slow(but=["dca", "gtr-lstm", "mixer", "neuralreg", "planning", "refresh"])
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_trains_by_mle_and_by_rl(name, tmp_path, no_default_judges):
     files = [ROOT / "agents" / name, ROOT / "agents/small" / name]

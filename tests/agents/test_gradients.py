@@ -82,6 +82,7 @@ def assert_is_gradient_of(objective, found, policy):
     torch.testing.assert_close(found, exact, atol=1e-9, rtol=1e-7)
 
 
+@pytest.mark.slow(but=["settings0", "settings2", "settings4", "0.3-0.5-2-settings1"])
 @pytest.mark.parametrize(
     "settings",
     [

@@ -72,6 +72,7 @@ def test_a_sharded_run_outlives_a_failed_reward_and_a_killed_worker(options, tro
     assert_same_run(tmp_path / "whole", options["out"], tolerance=1e-8)
 
 
+@pytest.mark.slow
 def test_a_worker_holds_half_of_everything_but_one_copy_of_the_matrices_in_bf16(options, causal_folder, pair):
     out = options.pop("out")
     [experiment] = prepare([options | SHARDED | {"model": str(causal_folder), "precision": "bf16"}], ["rl"])

@@ -6,11 +6,15 @@ import socket
 import subprocess
 import sys
 
+import pytest
+
 import rlnlg
 from tests.tiny import assert_same_run
 
 PROGRAM = """
 import json, os, signal, sys
+import pytest
+
 import rlnlg
 from rlnlg.cli import main
 
@@ -36,6 +40,7 @@ json.dump([*said, "ray" in sys.modules], open(f"said-{rank}.json", "w"))
 """
 
 
+@pytest.mark.slow
 def test_every_process_works_and_gets_the_result_and_one_prints_it(options, tmp_path):
     options |= {"agent": "rloo", "precision": "fp64", "batch_size": 3, "steps": 3, "eval_every": 0}
     (tmp_path / "program.py").write_text(PROGRAM)

@@ -184,6 +184,7 @@ def test_an_error_is_kept_while_the_commands_folder_is_gone(pair, tmp_path, monk
         pair.call(lambda group: group.lead(fail))
 
 
+@pytest.mark.slow
 @on_ray
 def test_a_relative_out_is_where_the_command_was_run(options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

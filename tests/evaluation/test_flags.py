@@ -72,6 +72,7 @@ def test_published_simplifiers_raise_no_flag(public_data, task):
     assert [system["verdict"] for system in systems[1:3]] == ["better", "no evidence"]
 
 
+@pytest.mark.slow
 def test_the_pointer_generator_repeats_itself_unless_it_has_coverage(public_data):
     with gzip.open(public_data / "cnndm_outputs_see2017/test.jsonl.gz") as lines:
         rows = [json.loads(line)["outputs"] for line in lines]
@@ -84,6 +85,7 @@ def test_the_pointer_generator_repeats_itself_unless_it_has_coverage(public_data
     )
 
 
+@pytest.mark.slow
 def test_rl_on_a_reward_that_counts_one_word_is_flagged(options):
     def cats(outputs):
         return [output.split().count("cat") for output in outputs]

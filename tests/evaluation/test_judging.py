@@ -50,6 +50,7 @@ def test_a_human_rewriting_is_better_than_a_copy():
     assert "not checked" not in comparison["verdicts"][0]
 
 
+@pytest.mark.slow
 def test_a_rewriting_is_better_than_a_copy_that_has_a_far_higher_bleu():
     rows = [Example(row.id, row.source, (f"{row.source} Yes.", *row.references[1:])) for row in DEMO]
     first, system = rlnlg.compare(["copy", SOUND], rows, task="simplify")["systems"][:2]
@@ -105,6 +106,7 @@ def test_a_better_verdict_names_the_damage_that_too_few_rows_cannot_rule_out(fal
     assert ("cannot rule out that, against old, " in verdict and "unsupported rose by" in verdict) == bool(false_rows)
 
 
+@pytest.mark.slow
 def test_a_list_of_metrics_that_names_meaning_gets_the_parts_of_its_flag():
     system = rlnlg.compare([SOUND, list(map(negated, SOUND))], DEMO, task="simplify", metrics="sari,meaning")[
         "systems"
@@ -191,6 +193,7 @@ def test_a_system_that_no_verdict_rests_on_is_judged_on_fewer_rows(monkeypatch, 
     assert judged(entries)[0] == [150] * 4
 
 
+@pytest.mark.slow
 def test_a_run_paid_by_a_judge_is_judged_by_the_other_strength(options):
     settings = {"task": "simplify", "mle_steps": 0, "rl_steps": 1, "samples": 2, "batch_size": 2, "guard": False}
     data = {"data": DEMO[:2], "validation": DEMO[2:4], "test": DEMO[4:6]}

@@ -118,6 +118,7 @@ def test_characters_with_no_token_are_counted(trained):
     assert output.lost_characters == (0 if family in ("bart", "led", "blenderbot") else 4)
 
 
+@pytest.mark.slow(but=["flan-t5"])
 @pytest.mark.parametrize("family", ["flan-t5", "marian", "m2m100", "nllb"])
 @pytest.mark.parametrize("lora", [0, 2])
 def test_a_run_with_added_characters_resumes_exactly(family, lora, tmp_path):

@@ -119,6 +119,7 @@ def test_the_backward_pass_creates_nothing_of_a_frozen_matrixs_shape(family, dty
     assert all(weight.grad.any() for weight in policy.trainable().values())
 
 
+@pytest.mark.slow(but=["flan-t5", "mbart"])
 @PATHS
 @pytest.mark.parametrize("family", CONFIGS)
 def test_the_reference_is_the_model_without_its_adapter(family, fast):

@@ -33,6 +33,7 @@ def test_checkpointing_keeps_less_and_gives_the_same_gradient(family, fast, drop
     assert fewer < usual / 2
 
 
+@pytest.mark.slow(but=["fast"])
 @pytest.mark.parametrize("fast", [True, False], ids=["fast", "general"])
 def test_frozen_matrices_in_bf16_change_neither_training_nor_decoding(fast):
     results = []

@@ -64,6 +64,7 @@ def test_training_moves_the_policy_and_its_export_but_not_its_frozen_copy(family
         torch.testing.assert_close(lora.base_state(model), tiny_model(family)[0].state_dict())
 
 
+@pytest.mark.slow(but=["flan"])
 @pytest.mark.parametrize("name", ["google/flan-t5-small", "google-t5/t5-small"])
 def test_released_models_score_as_from_pretrained_does_on_the_fast_path_and_once_saved(name, tmp_path):
     """Flan-T5's config says that its head is tied to its embeddings, and it is not."""

@@ -121,6 +121,7 @@ def test_broken_grammar_scores_under_plain_short_and_foreign_sentences(strength)
     assert max(judged("grammar", "simplify", COOKING, broken, strength)) < most_broken
 
 
+@pytest.mark.slow
 def test_the_verdict_charges_for_a_fragment_unless_its_source_has_it():
     source, fragment = "The mill has two wheels, the larger one facing the river.", "The larger one facing the river."
     outputs = [f"The mill has two wheels. {last}" for last in ("The larger one is facing the river.", fragment)]
@@ -246,6 +247,7 @@ def test_other_languages_are_told_from_english(text, expected):
     assert may_be_english([text] * 10) == expected
 
 
+@pytest.mark.slow
 def test_the_work_that_deberta_is_spared_changes_no_score():
     name = NETWORKS["training"].inference
     ours, theirs = InferenceModel(name, torch.float32), AutoModelForSequenceClassification.from_pretrained(name)

@@ -78,6 +78,7 @@ def test_resuming_is_exact(agent, kind, encoder, tmp_path):
         assert all(value.equal(before[name]) for name, value in after.items()) == (kind == "frozen")
 
 
+@pytest.mark.slow
 def test_sentence_1500_of_2000_can_be_chosen(trained):
     row = article(random.Random(0), 2000, 1499)
     [found] = rlnlg.generate(trained, [row], ranking=True)

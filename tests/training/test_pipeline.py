@@ -48,6 +48,7 @@ def test_the_saved_config_repeats_the_run(options, tmp_path):
     assert [one["metrics"] for one in again["systems"]] == [one["metrics"] for one in comparison["systems"]]
 
 
+@pytest.mark.usefixtures("no_default_judges")
 def test_without_mle_steps_the_users_checkpoint_is_the_reference_and_the_first_system(options, tmp_path):
     rlnlg.train(**options | {"out": tmp_path / "own"}, steps=8, task="simplify", prompt="the")
     comparison = rlnlg.run(**options | {"model": tmp_path / "own"}, mle_steps=0, rl_steps=2, keep="none")
@@ -190,6 +191,7 @@ def test_comments_in_the_config_that_was_the_input_are_kept(options):
     assert "# too short\nrl:\n  steps: 2\n" in config.read_text()
 
 
+@pytest.mark.slow
 def test_an_edited_metric_gives_a_new_comparison(options, tmp_path):
     scores = []
     for value in (1, 20):

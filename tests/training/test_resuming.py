@@ -12,6 +12,7 @@ from tests.tiny import assert_same_run, read_rows, saved, tiny_model, toy_rows, 
 LENGTH = "def length(outputs):\n    return [len(output) / 10 for output in outputs]\n"
 
 
+@pytest.mark.slow(but=["mid-epoch", "epoch-settings0"])
 @pytest.mark.parametrize(
     "settings",
     [

@@ -72,6 +72,7 @@ def test_each_kind_of_model_raises_a_reward_and_resumes_exactly(agent, model, op
     assert mean(rewards[-6:]) > mean(rewards[:3]) + 0.3
 
 
+@pytest.mark.slow(but=["flan-t5", "bart"])
 @pytest.mark.parametrize("family", ["t5", "flan-t5", "mt5", "bart", "m2m100"])
 def test_mle_then_rl_on_each_family_gives_checkpoints_that_transformers_alone_reproduces(family, options, tmp_path):
     options |= {"model": saved(tmp_path / "random", *tiny_model(family)), "validation": options["data"] / "train.jsonl"}

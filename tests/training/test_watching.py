@@ -102,6 +102,7 @@ def on_disk(folder):
     return sum({file.stat().st_ino: file.stat().st_size for file in folder.rglob("*.safetensors")}.values())
 
 
+@pytest.mark.slow
 def test_a_finished_run_takes_half_the_disk_and_can_still_be_extended(options, tmp_path):
     options |= {"control": True, "eval_every": 1, "mle_steps": 3, "rl_steps": 2, "guard": False}
     whole, pruned = options | {"out": tmp_path / "whole"}, options | {"prune": True}

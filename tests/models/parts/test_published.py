@@ -236,6 +236,7 @@ def test_word_vectors_start_the_embeddings(tmp_path):
     assert (cat[0] > 0, cat[1], dog) == (True, 0, pytest.approx([-2 * cat[0], 0]))
 
 
+@pytest.mark.slow(but=["subword"])
 @pytest.mark.parametrize("vocabulary", ["word", "subword"])
 def test_a_pretrained_models_embeddings_start_the_new_ones(vocabulary, tmp_path):
     name = "sentence-transformers/all-MiniLM-L6-v2"
