@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * *"  # the nightly run has the slow tests too
 
 permissions:
   contents: read
@@ -12,7 +14,7 @@ jobs:
   test:
     runs-on: ubuntu-latest
     container: python:3.14-bookworm  # .ci/run installs Chromium with apt, as root
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: .ci/run
+      - run: .ci/run ${{ github.event_name == 'schedule' && 'tests' || '' }}
