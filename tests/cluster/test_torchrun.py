@@ -13,8 +13,6 @@ from tests.tiny import assert_same_run
 
 PROGRAM = """
 import json, os, signal, sys
-import pytest
-
 import rlnlg
 from rlnlg.cli import main
 

@@ -126,7 +126,7 @@ def accuracy(task, steps, **settings):
         ),
         (find_the_most_cited, 160, {"model": "hierarchical"}, {"sentence_attention": "softmax"}),
     ],
-    ids=["attention", "copying", "facts", "messages", "mention", "coverage", "own past", "gate", "pagerank"],
+    ids=["attention", "copying", "facts", "messages", "mention", "coverage", "intra-decoder", "gate", "pagerank"],
 )
 def test_a_system_solves_its_task_and_its_ablation_does_not(task, steps, system, ablation):
     assert accuracy(task, steps, **system | ablation) < UNSOLVED < SOLVED < accuracy(task, steps, **system)
