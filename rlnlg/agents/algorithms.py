@@ -32,7 +32,8 @@ def group_relative(rewards: Tensor) -> Tensor:
     A group that nearly ties counts as a tie, so that rounding is not magnified.
     """
     centred = _centred(rewards)
-    deviation = centred.std(dim=1, keepdim=True)
+    size = centred.abs().amax(dim=1, keepdim=True).clamp(min=1)  # the squares of extreme rewards would overflow
+    deviation = (centred / size).std(dim=1, keepdim=True) * size
     return (centred / deviation).where(deviation > NEAR_TIE, 0.0)
 
 

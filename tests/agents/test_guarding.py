@@ -86,3 +86,9 @@ def test_sound_samples_keep_their_rewards():
 @pytest.mark.parametrize("estimate", [leave_one_out, group_relative])
 def test_equal_rewards_give_no_advantage(estimate):
     assert (estimate(torch.full((2, 7), 0.1, dtype=torch.float64)) == 0).all()
+
+
+@pytest.mark.parametrize("size", [1e-3, 1.0, 1e300])
+def test_a_standardised_advantage_is_the_same_for_an_outlier_of_any_size(size):
+    rewards = torch.tensor([[0.0, 0.0, 0.0, -size]], dtype=torch.float64)
+    assert group_relative(rewards)[0].tolist() == pytest.approx([0.5, 0.5, 0.5, -1.5])
