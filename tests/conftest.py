@@ -30,6 +30,17 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in slow]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem(name):
+    """Refuses a `slow(but=...)` that names no case, as it would take that case out of the quick tests unnoticed."""
+    made = yield
+    cases = made if isinstance(made, list) else []
+    for part in {part for case in cases for mark in case.iter_markers("slow") for part in mark.kwargs.get("but", ())}:
+        if not any(part in case.callspec.id for case in cases):
+            pytest.fail(f"{name} has no case with {part!r} in its id", pytrace=False)
+    return made
+
+
 def is_slow(item):
     mark = item.get_closest_marker("slow")
     return mark is not None and not any(part in item.callspec.id for part in mark.kwargs.get("but", ()))
