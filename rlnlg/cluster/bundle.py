@@ -26,14 +26,13 @@ from rlnlg.rewards.source_files import is_named_as_secret, is_secret, needed_fil
 from rlnlg.rewards.syntax import read_turns
 from rlnlg.storage import Folder, find_checkpoint, is_address
 from rlnlg.storage.checkpoints import MANIFEST, is_for_resuming
+from rlnlg.storage.origins import NAMING_KEYS
 from rlnlg.terminal import say
 
 MOST_BYTES = 90 * 2**20
 """Of a whole upload, under the 100 MiB that a cluster may be limited to."""
 MODEL_SUFFIXES = (".json", ".safetensors", ".bin", ".model", ".spm", ".txt", ".jinja")
 PLACE_KEYS = Config.keys_in(Scope.PATH)
-NAMING_KEYS = ("metrics", "lm", "referrer")
-"""The settings of a checkpoint that can name files."""
 OUTSIDE = re.compile(r"(?<![\w.])(?:/|~|\.\./)")
 """The start of a path that leaves the working folder."""
 MODEL_OPTIONS = ("model", "lm")
@@ -46,6 +45,7 @@ class Bundle:
     def __init__(self, root: Path, columns: Columns = USUAL_COLUMNS) -> None:
         self.root, self.cwd, self.columns = root, Path.cwd(), columns
         self.sizes: dict[str, int] = {}
+        self.origins: dict[str, str] = {}  # of the folders that have another name in the job
         shutil.copytree(Path(__file__).parents[1], root / "rlnlg", ignore=shutil.ignore_patterns("__pycache__", ".*"))
 
     def config(self, layer: Layer) -> str:
@@ -189,7 +189,9 @@ class Bundle:
             if not any(part[0] == "." or part == "venv" for part in parts) and parts[:1] != ("rlnlg",):
                 return "/".join(parts) or "."
         base = place if place.is_dir() and path.is_relative_to(place) else path.parent
-        return Path("shipped", hashlib.sha256(bytes(base)).hexdigest()[:8], path.relative_to(base)).as_posix()
+        folder = f"shipped/{hashlib.sha256(bytes(base)).hexdigest()[:8]}"
+        self.origins[folder] = str(base)
+        return Path(folder, path.relative_to(base)).as_posix()
 
 
 def _as_json(value: Any) -> Any:

@@ -23,6 +23,7 @@ from rlnlg.cluster.bundle import Bundle
 from rlnlg.errors import UserError, safe_cause
 from rlnlg.redaction import MaskedStream, mask, mask_secrets_in, redact, safe_message, secrets_in
 from rlnlg.storage import Place, is_address, open_store
+from rlnlg.storage.origins import ORIGINS
 from rlnlg.terminal import console, say
 
 SECONDS_TO_INSTALL = 7200
@@ -74,7 +75,11 @@ def submit_job(
         place, lacking = _survey(client, runtime, out)
         if lacking:
             say(f"the cluster lacks {', '.join(lacking)}, which Ray will install for the job")
-        job_settings = {job.FORWARDED: " ".join(values), "RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE)}
+        job_settings = {
+            job.FORWARDED: " ".join(values),
+            ORIGINS: json.dumps(bundle.origins),
+            "RAY_JOB_STOP_WAIT_TIME_S": str(SECONDS_TO_SAVE),
+        }
         packages = [*lacking, *requirements]
         identifier = client.submit_job(
             entrypoint=shlex.join(["exec", "python", "-m", "rlnlg", *arguments, f"--out={place}"]),

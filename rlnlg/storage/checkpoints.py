@@ -18,6 +18,7 @@ from rlnlg.config.generation import FIELD
 from rlnlg.errors import UserError
 from rlnlg.redaction import redact_all
 from rlnlg.storage.folder import Folder
+from rlnlg.storage.origins import at_origins
 from rlnlg.storage.places import open_store
 from rlnlg.storage.store import Store
 from rlnlg.terminal import say
@@ -62,6 +63,7 @@ class Checkpoint:
         """How the model is prompted, decoded and scored."""
         settings = {"prompt_columns": not FIELD.search(self.manifest["config"]["prompt"].replace("{source}", ""))}
         settings |= self.manifest["config"]  # version 0.1 sent a prompt's other fields as they were
+        settings = at_origins(settings, self.manifest.get("origins", {}))
         return {key: value for key, value in settings.items() if key in Generation.model_fields}
 
     @property

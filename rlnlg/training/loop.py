@@ -30,6 +30,7 @@ from rlnlg.runtime.hardware import device_name
 from rlnlg.storage import Folder, Store, open_checkpoint, writing_checkpoint
 from rlnlg.storage.checkpoints import AGENT, SOURCES, STANDS_IN
 from rlnlg.storage.config_file import write_config
+from rlnlg.storage.origins import origins_of
 from rlnlg.terminal import duration, progress, say
 from rlnlg.training.batches import Batches
 from rlnlg.training.data_survey import fit_guard, report_on_data
@@ -332,7 +333,7 @@ class Trainer:
         rewards = [reward.name for _, reward in self.experiment.reward.terms] if self.experiment.reward else []
         stage = {"agent": self.config.agent, "rewards": rewards, "steps": self.step, **self.log.spent}
         manifest = {"step": self.step, "config": config, "identity": identity, "start": self.start_record}
-        manifest["predates"] = self.experiment.predates
+        manifest |= {"predates": self.experiment.predates, "origins": origins_of(config)}
         with writing_checkpoint(self.store, name, {**manifest, "history": [*self.history, stage], **more}) as files:
             self.policy.save(files.root)
             files.write_json(SOURCES, self.sources)

@@ -80,14 +80,18 @@ def submit(cluster, tmp_path):
     return run
 
 
-def test_a_job_runs_on_two_nodes_with_a_reward_from_the_client_and_compare_reads_it(submit, cluster, options, tmp_path):
+def test_a_job_runs_on_two_nodes_with_a_reward_from_the_client_and_compare_reads_it(
+    submit, cluster, options, tmp_path, tmp_path_factory
+):
+    outside = tmp_path_factory.mktemp("elsewhere") / "size.py"
+    outside.write_text("def seven(outputs):\n    return [7.0] * len(outputs)\n")
     files = {"my/reward.py": REWARD, "my/helper.py": "scaled = len\n", "my/weight.txt": "0.1", ".gitignore": "data/\n"}
     files["my/agent.py"] = "def centred(rewards):\n    return rewards - rewards.mean(1, keepdim=True)\n"
     for name, text in (files | {".env": SECRET, "my/.env": SECRET, "runs/old/big": "0" * 999}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     (tmp_path / "short.yaml").write_text("steps: 2\nreward: my/reward.py:length\nagent: my/agent.py:centred\n")
-    job = flags(options | {"data": "data", "out": "runs/new", "workers": 2})
+    job = flags(options | {"data": "data", "out": "runs/new", "workers": 2, "metrics": f"rouge,{outside}:seven"})
     done = submit("--env", "JUDGE_KEY", "--", "run", "short.yaml", *job)
     assert done.returncode == 0, done.stderr
 
@@ -99,6 +103,7 @@ def test_a_job_runs_on_two_nodes_with_a_reward_from_the_client_and_compare_reads
     assert "reward/my/reward.py:length" in read_rows(out / "rl/metrics.jsonl")[1]
     ours, theirs = rlnlg.compare([out / "mle", out], options["data"]), json.loads((out / "comparison.json").read_text())
     assert ours["systems"][1]["metrics"]["rouge"] == theirs["systems"][1]["metrics"]["rouge"]
+    assert ours["systems"][1]["metrics"][f"{outside}:seven"]["score"] == 7
 
     assert theirs["systems"][1]["budget"]["stages"][-1]["agent"] == "my/agent.py:centred"
 
