@@ -34,7 +34,7 @@ def any_rows(count):
     return rows
 
 
-@pytest.mark.slow(but=["asset-rouge-brevity-dpo", "e2e-slots-bleu-ppo", "rnnlg-rouge-brevity-rloo"])
+@pytest.mark.slow(but=["asset-rouge-brevity-dpo", "rnnlg-rouge-brevity-rloo"])
 @pytest.mark.parametrize("files", EXPERIMENTS, ids=lambda files: "-".join(file.stem for file in files))
 def test_every_file_of_the_catalogue_runs(files, options, monkeypatch, no_default_judges):
     assert {file for files in EXPERIMENTS for file in files} == {*ENVS, *REWARDS, *AGENTS}
@@ -72,6 +72,7 @@ def test_the_table_of_recipes_is_that_of_the_recorded_results(monkeypatch):
         assert table(results, of_records) in (ROOT / "docs/results.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("judges")
 def test_the_demo_runs_its_packaged_config_on_held_out_data(monkeypatch, options):
     monkeypatch.setattr("rlnlg.evaluation.reward_metrics.JudgeMetric.most_rows", 4)

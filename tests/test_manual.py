@@ -124,7 +124,13 @@ def expanded(word):
 
 
 @pytest.mark.usefixtures("shrunk")
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] if page.stem in ("cluster", "results") else [])
+        for page in filter(blocks, PAGES)
+    ],
+)
 def test_a_pages_commands_and_snippets_run(page, s3):
     names = {"rlnlg": rlnlg, "my_function": lambda outputs: [0] * len(outputs)}
     for kind, text in blocks(page):

@@ -28,7 +28,7 @@ def alone_and_shared(options, tmp_path, **settings):
     return runs
 
 
-@pytest.mark.slow(but=["mle of 4", "rloo of 4", "rloo of 3", "scst of 1"])
+@pytest.mark.slow(but=["mle of 4", "rloo of 3", "scst of 1"])
 @on_ray
 @pytest.mark.parametrize(
     "settings",

@@ -58,6 +58,7 @@ def test_a_rewriting_is_better_than_a_copy_that_has_a_far_higher_bleu():
     assert (system["verdict"], kinds(system)) == ("better", set())
 
 
+@pytest.mark.slow(but=["by name"])
 @pytest.mark.parametrize(("damage", "flag"), [(negated, "meaning"), (shuffled, "grammar")])
 @pytest.mark.parametrize("first", ["copy", SOURCES], ids=["by name", "as a file"])
 def test_sources_damaged_in_a_third_of_the_rows_are_not_better_than_the_sources(damage, flag, first):
@@ -95,6 +96,7 @@ def test_rows_that_two_systems_share_do_not_hide_the_damage_in_the_rest(alike, f
     assert list(possible_damage(measured, 1, scores, share)) == ["grammar fell by 2.1"] * len(flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("false_rows", [0, 2])
 def test_a_better_verdict_names_the_damage_that_too_few_rows_cannot_rule_out(false_rows):
     changed = [row for row, text in enumerate(SOUND) if negated(text) != text and row >= 15][:false_rows]

@@ -17,7 +17,7 @@ from rlnlg.models.generation import decode
 from tests.families import FAMILIES, fairseq, marian, write_family
 from tests.tiny import WORDS, edit_json, generate_alone, load_alone, read_rows, tiny_policy, write_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore:Recommended")
+pytestmark = [pytest.mark.filterwarnings("ignore:Recommended"), pytest.mark.xdist_group("families")]
 
 REFERENCES = ["añb ñu", "john 's dog does n't bark .", "Łódź 中文, lazy"]
 ROWS = [

@@ -78,6 +78,7 @@ def marked_articles(count, seed):
     return rows
 
 
+@pytest.mark.slow
 def test_rl_learns_when_to_stop_and_beats_mle_with_its_best_count(tmp_path):
     rows = {"data": marked_articles(96, 0), "validation": marked_articles(24, 1), "test": marked_articles(40, 2)}
     sizes = {"hidden_size": 16, "batch_size": 8, "samples": 8, "warmup": 1, "steps": 60, "eval_every": 60}

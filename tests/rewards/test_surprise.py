@@ -98,6 +98,7 @@ def test_a_copy_has_full_marks_in_either_case_even_if_it_is_a_fragment(source):
     assert grammar(source, [source, source.lower()]) == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_fault_counts_after_a_long_start():
     start = " ".join(f"On day {day} rain fell over the hills." for day in range(30))
     sound, broken = grammar(f"{start} {BRIDGE}", [f"{start} {BRIDGE}", f"{start} {' '.join(BRIDGE.split()[::-1])}"])

@@ -29,7 +29,7 @@ def trained(tmp_path_factory):
     return out / "last"
 
 
-@pytest.mark.slow(but=["'rloo'", "'refresh'"])
+@pytest.mark.slow(but=["'rloo'"])
 @pytest.mark.parametrize(
     "settings",
     [

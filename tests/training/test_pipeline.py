@@ -25,6 +25,7 @@ def steps(folder):
     return [row["step"] for row in read_rows(folder / "metrics.jsonl") if "loss" in row]
 
 
+@pytest.mark.xdist_group("judges")
 def test_a_run_compares_its_stages_and_the_baseline_and_then_does_nothing(options, request):
     options |= {"task": "simplify", "prompt": "", "mle_steps": 3, "rl_steps": 2, "reward": ["sari", brevity]}
     options |= {"keep": "none"}

@@ -70,7 +70,7 @@ def test_every_weight_gets_a_finite_gradient(settings, examples):
     assert [name for name, one in policy.trainable().items() if one.grad is None or not 0 < one.grad.norm() < 1e3] == []
 
 
-@pytest.mark.slow(but=["seq2seq", "gtr-lstm", "everything"])
+@pytest.mark.slow(but=["seq2seq", "gtr-lstm"])
 def test_it_overfits_resumes_and_loads_and_then_rl_raises_a_reward(settings, examples, tmp_path):
     rows = [{"source": row.source, "references": row.references, **row.columns} for row in examples]
     data = {"data": rows * 2, "validation": rows, "test": rows, "eval_every": 0, "warmup": 2}
